@@ -4,6 +4,7 @@ The build backend runs this file before the package is installed, so it imports 
 """
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ FLAGS = (
     *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden"),
     *("-ffreestanding", "-fno-stack-protector", "-U_FORTIFY_SOURCE"),
     *("-shared", "-nostdlib", "-s", "-Wl,-z,defs,-z,now,-z,relro,-z,noexecstack"),
+    *(["-mno-outline-atomics"] if platform.machine() == "aarch64" else []),
 )
 
 
@@ -45,8 +47,7 @@ def compile_library(output: Path, extra_flags: Sequence[str] = ()) -> None:
     # Renamed into place, because running processes may have the old file mapped.
     with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
         fresh = Path(scratch, output.name).absolute()
-        # libgcc is static, and holds the atomic operations on aarch64.
-        command = [*compiler, *FLAGS, *extra_flags, *sources, "-lgcc", "-o", str(fresh)]
+        command = [*compiler, *FLAGS, *extra_flags, *sources, "-o", str(fresh)]
         result = subprocess.run(command, cwd=SOURCES, capture_output=True, errors="replace")
         if result.returncode != 0:
             raise BuildError(f"{compiler[0]} could not compile it: {result.stderr.strip()[:2000]}")
