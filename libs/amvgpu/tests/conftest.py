@@ -125,11 +125,13 @@ class Container:
         self.cache = directory / "cache"
         self.started = 0
         shutil.copy(toolchain.hook, directory)
-        self.env = {
+        self.env = amvgpu.CONTAINER_ENV | {
             "LD_AUDIT": str(directory / "libamvgpu.so"),
             "HIP_DEVICE_MEMORY_SHARED_CACHE": str(self.cache),
-            "ASAN_OPTIONS": "detect_leaks=0",
         }
+        if SANITIZER:
+            self.env["ASAN_OPTIONS"] = "detect_leaks=0"  # probes exit holding memory
+            self.env["GLIBC_TUNABLES"] = f"glibc.rtld.optional_static_tls={2**20}"
 
     def grant(self, *devices, **options):
         """Does the plugin's part. A device is a `Device`, or just its limit."""

@@ -70,6 +70,14 @@ def test_a_hip_without_the_helper_functions_is_still_limited(container, toolchai
     assert "HIP_OVERSUBSCRIBE has no effect" in probe.log.read_text()
 
 
+def test_a_program_with_as_much_static_tls_as_jemalloc_still_starts(container, toolchain):
+    source = container.directory / "allocator.c"
+    source.write_text("__thread char cache[2632]; char *get(void) { return cache; }")
+    flags = ("-shared", "-fPIC", "-ftls-model=initial-exec")
+    allocator = toolchain.compile("liballocator.so", *flags, source)
+    assert not container.grant(1000).start(LD_PRELOAD=str(allocator)).fits(1001)
+
+
 def test_allocating_and_freeing_make_no_system_call(container):
     probe = container.grant(2**20).start()
     assert probe.pairs(1) == 1

@@ -16,7 +16,7 @@ int refuse(const struct charge *charge) {
     // HIP itself refuses gets that right for all of them.
     const struct library *hip = charge->hip;
     void *pointer = NULL;
-    if (hip->hipMalloc && hip->hipMalloc(&pointer, IMPOSSIBLE_SIZE) == HIP_SUCCESS && hip->hipFree)
+    if (hip->hipMalloc && hip->hipMalloc(&pointer, IMPOSSIBLE_SIZE) == HIP_OK && hip->hipFree)
         hip->hipFree(pointer);
     if (charge->out)
         *charge->out = NULL;
@@ -33,7 +33,7 @@ int charge_undo(struct charge *charge) {
 int charge_settle(struct charge *charge, int status) {
     if (!charge->bytes)
         return status;
-    if (status != HIP_SUCCESS || !*charge->out) {
+    if (status != HIP_OK || !*charge->out) {
         give_back(charge->position, charge->bytes);
         return status;
     }
@@ -56,9 +56,9 @@ int release_settle(const struct release *release, int status) {
         return status;
     const struct record *record = &release->record;
     struct record restored;
-    if (status == HIP_SUCCESS && !record->references)
+    if (status == HIP_OK && !record->references)
         give_back(record->position, record->bytes);
-    else if (status != HIP_SUCCESS && !recall(record->kind, record->key, 0, 1, &restored))
+    else if (status != HIP_OK && !recall(record->kind, record->key, 0, 1, &restored))
         remember(*record);
     return status;
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "sys.h"
 
-enum { HIP_SUCCESS = 0, HIP_OUT_OF_MEMORY = 2 };
+enum { HIP_OK = 0, HIP_OUT_OF_MEMORY = 2 };
 enum { HIP_ATTACH_GLOBAL = 1, HIP_LOCATION_DEVICE = 1, HIP_ALLOCATION_PINNED = 1 };
 enum { HIP_ARRAY_LAYERED = 1, HIP_ARRAY_CUBEMAP = 4 };
 enum { HSA_PRIORITY_LOW = 0, HSA_PRIORITY_HIGH = 2 };

@@ -11,26 +11,25 @@ const char *pinned_value(const char *name) {
     return container_value(name) ?: own_value(name);
 }
 
-static const char *value_for(const struct library *libc, const char *name) {
-    if (equal(name, "HSA_CU_MASK") && container_value(name)) {
-        const char *own_list = libc->getenv("ROCR_VISIBLE_DEVICES");
-        const char *mask = renumber_mask(container_value(name), own_list);
-        say(LOG_DEBUG, "HSA_CU_MASK is read as %s", mask);
-        return mask;
-    }
+static const char *value_for(const struct library *libc, const char *name, const char *own) {
+    if (equal(name, "HSA_CU_MASK") && container_value(name))
+        return renumber_mask(container_value(name), libc->getenv("ROCR_VISIBLE_DEVICES"));
     // It would make ROCr ignore the mask.
     if (equal(name, "HSA_CU_MASK_SKIP_INIT") && container_value("HSA_CU_MASK"))
         return NULL;
     if (equal(name, "AMD_TASK_PRIORITY") || equal(name, "HIP_OVERSUBSCRIBE"))
-        return container_value(name) ?: libc->getenv(name);
+        return container_value(name) ?: own;
     if (equal(name, "ROCR_VISIBLE_DEVICES") || equal(name, "HIP_VISIBLE_DEVICES") ||
         equal(name, "ROC_GLOBAL_CU_MASK"))
-        return libc->getenv(name) ?: container_value(name);
-    return libc->getenv(name);
+        return own ?: container_value(name);
+    return own;
 }
 
 char *on_getenv(const struct library *libc, const char *name) {
-    return (char *)value_for(libc, name);
+    const char *own = libc->getenv(name), *value = value_for(libc, name, own);
+    if (value != own && !equal(value, own))
+        say(LOG_DEBUG, "%s is read as %s", name, value ?: "unset");
+    return (char *)value;
 }
 
 // It is wrapped for its stub's sake, which takes a slot before ROCr opens the GPU.

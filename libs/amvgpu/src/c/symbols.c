@@ -33,8 +33,8 @@ static void note_segment(struct symbols *symbols, const Elf64_Phdr *header) {
 // From the file, since patchelf, which wheels go through, can leave the headers unmapped.
 static void read_segments(struct symbols *symbols, const char *path) {
     long fd = open_file(path, O_RDONLY), got = 0;
-    Elf64_Ehdr file;
-    Elf64_Phdr headers[64];
+    Elf64_Ehdr file = {0};
+    Elf64_Phdr headers[32] = {0};
     if (sys(pread64, fd, &file, sizeof file, 0) == sizeof file)
         got = sys(pread64, fd, headers, smaller(file.e_phnum, COUNT(headers)) * sizeof *headers,
                   file.e_phoff);

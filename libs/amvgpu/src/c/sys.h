@@ -1,6 +1,6 @@
 // System calls without libc. Each returns a negated errno on failure and leaves `errno` alone.
 #pragma once
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>

@@ -6,7 +6,7 @@ static THREAD_LOCAL int chosen_device;
 unsigned current_position(const struct library *hip) {
     // HIP's word comes first, because the context calls also switch devices.
     int device = 0;
-    if (!hip->hipGetDevice || hip->hipGetDevice(&device) != HIP_SUCCESS)
+    if (!hip->hipGetDevice || hip->hipGetDevice(&device) != HIP_OK)
         device = chosen_device;
     return position_of_device(device);
 }
@@ -14,7 +14,7 @@ unsigned current_position(const struct library *hip) {
 int on_hipSetDevice(const struct library *hip, int device) {
     process_at(STAGE_ORDERED);
     int status = hip->hipSetDevice(device);
-    if (status == HIP_SUCCESS)
+    if (status == HIP_OK)
         chosen_device = device;
     return status;
 }
@@ -22,14 +22,14 @@ int on_hipSetDevice(const struct library *hip, int device) {
 int on_hipDeviceReset(const struct library *hip) {
     unsigned position = current_position(hip);
     int status = hip->hipDeviceReset();
-    if (status == HIP_SUCCESS)
+    if (status == HIP_OK)
         forget_device(hip->copy, position);
     return status;
 }
 
 int on_hipMemGetInfo(const struct library *hip, size_t *free, size_t *total) {
     int status = hip->hipMemGetInfo(free, total);
-    if (status != HIP_SUCCESS)
+    if (status != HIP_OK)
         return status;
     unsigned position = current_position(hip);
     uint64_t limit = limit_at(position);
@@ -41,7 +41,7 @@ int on_hipMemGetInfo(const struct library *hip, size_t *free, size_t *total) {
 }
 
 static int cap_size(int status, void *structure, size_t offset, int device) {
-    if (status != HIP_SUCCESS || !structure)
+    if (status != HIP_OK || !structure)
         return status;
     size_t *size = (size_t *)((char *)structure + offset);
     *size = smaller(*size, limit_at(position_of_device(device)) ?: UINT64_MAX);

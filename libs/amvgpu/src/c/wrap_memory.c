@@ -42,8 +42,7 @@ static uint64_t area(uint64_t width, uint64_t rows) {
 
 // Only HIP knows the pitch, so the padding is reserved afterwards.
 static int settle_pitched(struct charge *charge, int status, const size_t *pitch, uint64_t rows) {
-    if (status == HIP_SUCCESS && charge->bytes && pitch &&
-        !charge_up_to(charge, area(*pitch, rows)))
+    if (status == HIP_OK && charge->bytes && pitch && !charge_up_to(charge, area(*pitch, rows)))
         return charge_undo(charge);
     return charge_settle(charge, status);
 }

@@ -3,8 +3,7 @@
 
 static unsigned stream_position(const struct library *hip, void *stream) {
     int device = 0;
-    if (stream && hip->hipStreamGetDevice &&
-        hip->hipStreamGetDevice(stream, &device) == HIP_SUCCESS)
+    if (stream && hip->hipStreamGetDevice && hip->hipStreamGetDevice(stream, &device) == HIP_OK)
         return position_of_device(device);
     return current_position(hip);
 }
@@ -13,8 +12,8 @@ static unsigned stream_position(const struct library *hip, void *stream) {
 static int refuse_on_stream(const struct library *hip, void **out, void *stream) {
     int capturing = 0;
     if (hip->hipStreamIsCapturing && hip->hipMallocAsync &&
-        hip->hipStreamIsCapturing(stream, &capturing) == HIP_SUCCESS && !capturing &&
-        hip->hipMallocAsync(out, IMPOSSIBLE_SIZE, stream) == HIP_SUCCESS && hip->hipFreeAsync)
+        hip->hipStreamIsCapturing(stream, &capturing) == HIP_OK && !capturing &&
+        hip->hipMallocAsync(out, IMPOSSIBLE_SIZE, stream) == HIP_OK && hip->hipFreeAsync)
         hip->hipFreeAsync(*out, stream);
     *out = NULL;
     return HIP_OUT_OF_MEMORY;
@@ -45,7 +44,7 @@ int on_hipFreeAsync(const struct library *hip, void *pointer, void *stream) {
 
 // HIP has no call that tells a pool's device, so it is noted when the pool is handed out.
 static int note_pool(const struct library *hip, int status, void *const *pool, int device) {
-    if (status == HIP_SUCCESS)
+    if (status == HIP_OK)
         remember((struct record){.key = *pool,
                                  .kind = KIND_POOL,
                                  .position = (uint8_t)position_of_device(device),

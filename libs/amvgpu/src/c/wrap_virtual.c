@@ -17,7 +17,7 @@ int on_hipMemCreate(const struct library *hip, void **out, size_t size,
 int on_hipMemRetainAllocationHandle(const struct library *hip, void **out, void *address) {
     int status = hip->hipMemRetainAllocationHandle(out, address);
     struct record record;
-    if (status == HIP_SUCCESS)
+    if (status == HIP_OK)
         recall(KIND_HANDLE, *out, 0, 1, &record);
     return status;
 }
@@ -30,7 +30,7 @@ int on_hipMemRelease(const struct library *hip, void *handle) {
 int on_hipMemMap(const struct library *hip, void *address, size_t size, size_t offset, void *handle,
                  unsigned long long flags) {
     int status = hip->hipMemMap(address, size, offset, handle, flags);
-    if (status != HIP_SUCCESS)
+    if (status != HIP_OK)
         return status;
     // An imported handle has no record. Its mapping gets one, for hipMemUnmap to step over.
     struct record backing = {0};
@@ -49,7 +49,7 @@ int on_hipMemUnmap(const struct library *hip, void *address, size_t size) {
     int status = hip->hipMemUnmap(address, size);
     struct record mapping, backing;
     // One call may cover several adjacent mappings.
-    for (size_t done = 0; status == HIP_SUCCESS && done < size; done += mapping.length) {
+    for (size_t done = 0; status == HIP_OK && done < size; done += mapping.length) {
         if (!recall(KIND_MAPPING, (char *)address + done, 0, -1, &mapping))
             break;
         if (recall(KIND_HANDLE, mapping.handle, mapping.serial, -1, &backing) &&
