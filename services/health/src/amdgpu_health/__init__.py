@@ -1,0 +1,1 @@
+"""The health checker: a verdict on each GPU."""

@@ -1,0 +1,1 @@
+"""The metrics service: GPU state and telemetry over gRPC, Prometheus and OTLP."""

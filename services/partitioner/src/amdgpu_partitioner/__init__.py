@@ -1,0 +1,1 @@
+"""The partitioner: brings GPUs to the wanted compute and memory modes."""
