@@ -1,0 +1,1 @@
+"""Stubs of every gRPC contract, written by proto/generate.py."""
