@@ -1,0 +1,1 @@
+"""What the services share: the GPU model, the driver's files, contracts and plumbing."""

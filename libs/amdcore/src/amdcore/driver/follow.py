@@ -1,0 +1,79 @@
+"""Keeps an inventory current. sysfs sends no events for KFD, so a cheap fingerprint is polled."""
+
+import asyncio
+import time
+
+from amdcore import logs
+from amdcore.cell import Cell
+from amdcore.deadline import off_loop
+from amdcore.driver import kfd
+from amdcore.driver.scan import Scanner
+from amdcore.host import Host
+from amdcore.model import Inventory
+
+log = logs.get(__name__)
+_POLL = 0.5
+_SETTLE, _SETTLE_ROUNDS = 0.05, 10
+# Some changes move no fingerprint: a read that works again, a new firmware file.
+_RESCAN, _RESCAN_WHEN_UNREADABLE = 60.0, 2.0
+_PASSING = ("unreadable", "unsettled", "kfd-unreadable", "kfd-refused", "no-drm-device")
+
+
+class InventoryFollower:
+    """Scans once when it is made, so `inventory` is never a placeholder."""
+
+    def __init__(self, host: Host) -> None:
+        self._scanner = Scanner(host)
+        self._lock = asyncio.Lock()
+        self._host = host
+        self._generation, self._seen = kfd.generation_id(host), self._scanner.fingerprint()
+        self._scanned = time.monotonic()
+        self.inventory = Cell(self._scanner.scan())
+        _report(Inventory(), self.inventory.value)
+
+    @property
+    def outdated(self) -> bool:
+        """Reads one file, so it suits a hot path."""
+        return kfd.generation_id(self._host) != self._generation
+
+    async def refresh(self, *, force: bool = False) -> Inventory:
+        """For callers that must not act on an inventory from before a change."""
+        async with self._lock:
+            generation, fingerprint = kfd.generation_id(self._host), self._scanner.fingerprint()
+            if force or fingerprint != self._seen:
+                inventory = await self._settled()
+                self._generation, self._seen = generation, fingerprint
+                self._scanned = time.monotonic()
+                _report(self.inventory.value, inventory)
+                self.inventory.set(inventory)
+            return self.inventory.value
+
+    async def _settled(self) -> Inventory:
+        """A change counts once two scans agree.
+
+        KFD rebuilds every node's directory before it raises generation_id, so a single scan can
+        find that GPUs which nobody touched are gone.
+        """
+        previous, inventory = self.inventory.value, await off_loop(self._scanner.scan)
+        for _ in range(_SETTLE_ROUNDS):
+            if inventory.devices == previous.devices:
+                break
+            await asyncio.sleep(_SETTLE)
+            previous, inventory = inventory, await off_loop(self._scanner.scan)
+        return inventory
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL)
+            passing = any(problem.code in _PASSING for problem in self.inventory.value.problems)
+            period = _RESCAN_WHEN_UNREADABLE if passing else _RESCAN
+            await self.refresh(force=time.monotonic() - self._scanned > period)
+
+
+def _report(old: Inventory, new: Inventory) -> None:
+    if new.devices != old.devices:
+        log.info("found GPUs", gpus=len(new.gpus), devices=len(new.devices))
+    for problem in new.problems:
+        if problem not in old.problems:
+            emit = log.info if problem.code == "no-gpu" else log.warning
+            emit(problem.message, remedy=problem.remedy)
