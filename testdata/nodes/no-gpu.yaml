@@ -1,0 +1,3 @@
+about: a node without an AMD GPU
+displays: [bmc]
+gpus: []
