@@ -1,0 +1,1 @@
+"""The device plugin: advertises and allocates GPUs, and labels the node."""

@@ -1,0 +1,45 @@
+"""Which GPUs the operator keeps away from Kubernetes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from amdcore import values
+from amdcore.documents import Document
+from amdcore.driver.pci import BDF
+from amdcore.model import Gpu, Inventory
+
+_FORMS = re.compile(
+    rf"integrated|{BDF.pattern}|gfx[0-9a-f]{{3,4}}|0x[0-9a-f]{{4}}|gpu-[0-9a-f]{{16}}"
+    r"|[0-9a-f]{8}-0000-1000-80[0-9a-f]{2}-[0-9a-f]{12}"
+)
+
+
+def parse(value: Document) -> tuple[str, ...]:
+    selectors = []
+    for word in values.words(value):
+        lower = word.lower()
+        # lspci leaves out the domain, and labels leave out the 0x.
+        spelt = next(filter(_FORMS.fullmatch, (lower, f"0000:{lower}", f"0x{lower}")), None)
+        if spelt is None:
+            raise ValueError(
+                f"{word!r} is not a BDF (0000:05:00.0), a UUID, a PCI id (0x74a1), "
+                "a gfx target (gfx1103) or `integrated`"
+            )
+        selectors.append(spelt)
+    return tuple(selectors)
+
+
+def matches(selector: str, gpu: Gpu) -> bool:
+    if selector == "integrated":
+        return gpu.integrated
+    if gpu.serial and len(selector) == 36:
+        # An AMD SMI UUID holds the serial around an index that depends on mode and version.
+        return selector[:2] + selector[21:23] + selector[24:] == gpu.serial
+    names = {gpu.bdf, gpu.gfx_target, f"0x{gpu.pci_id:04x}", f"gpu-{gpu.serial}"}
+    return selector in names | {(device.rocr_uuid or "").lower() for device in gpu.devices}
+
+
+def without(inventory: Inventory, selectors: Sequence[str]) -> Inventory:
+    kept = (gpu for gpu in inventory.gpus if not any(matches(s, gpu) for s in selectors))
+    return replace(inventory, gpus=tuple(kept))

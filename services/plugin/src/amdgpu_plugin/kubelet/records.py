@@ -1,0 +1,88 @@
+"""Which container holds which ids, according to the kubelet.
+
+PodResources names pods, but says nothing of init containers, which hold devices all the same. The
+checkpoint has those and the pods' UIDs, but goes on naming a pod after it has ended.
+"""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from amdcore import logs, sockets
+from amdcore.errors import Failure
+from amdcore.proto import podresources_pb2, podresources_pb2_grpc
+
+log = logs.get(__name__)
+_TIMEOUT = 5.0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    resource: str
+    ids: tuple[str, ...]  # sorted
+    container: str
+    namespace: str = ""
+    pod: str = ""
+    pod_uid: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    assignments: tuple[Assignment, ...]
+    pods: frozenset[tuple[str, str]]  # with devices or without
+
+
+async def list_pods(directory: Path) -> Listing:
+    path = directory / "kubelet.sock"
+    if not path.exists():
+        raise Failure(
+            f"{path} does not exist; if the kubelet's root is moved, set --pod-resources-dir"
+        )
+    try:
+        async with sockets.connect(path) as channel:
+            stub = podresources_pb2_grpc.PodResourcesListerStub(channel)
+            answer = await stub.List(podresources_pb2.ListPodResourcesRequest(), timeout=_TIMEOUT)
+    except grpc.aio.AioRpcError as error:
+        raise Failure(f"the kubelet does not answer on {path}: {error.code().name}") from None
+    except OSError as error:
+        raise Failure(f"cannot reach {path}: {error.strerror}") from None
+    found = []
+    for pod in answer.pod_resources:
+        for container in pod.containers:
+            ids: dict[str, set[str]] = defaultdict(set)
+            for entry in container.devices:
+                ids[entry.resource_name].update(entry.device_ids)
+            found += [
+                Assignment(resource, tuple(sorted(held)), container.name, pod.namespace, pod.name)
+                for resource, held in ids.items()
+            ]
+    return Listing(
+        tuple(found), frozenset((pod.namespace, pod.name) for pod in answer.pod_resources)
+    )
+
+
+def read_checkpoint(directory: Path) -> tuple[Assignment, ...] | None:
+    """None when it exists and cannot be understood."""
+    path = directory / "kubelet_internal_checkpoint"
+    try:
+        found = tuple(
+            Assignment(
+                str(entry["ResourceName"]),
+                tuple(sorted(str(id) for ids in entry["DeviceIDs"].values() for id in ids)),
+                str(entry["ContainerName"]),
+                pod_uid=str(entry["PodUID"]),
+            )
+            for entry in json.loads(path.read_bytes())["Data"]["PodDeviceEntries"] or ()
+        )
+    except FileNotFoundError:
+        found = ()
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        log.standing(
+            "checkpoint", f"cannot read {path}, so any GPU may be in use", error=repr(error)
+        )
+        return None
+    log.standing("checkpoint", None)
+    return found

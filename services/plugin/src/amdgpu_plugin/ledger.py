@@ -1,0 +1,136 @@
+"""Keeps track of which container holds what.
+
+The kubelet never says that a pod has ended, and names one only after Allocate has returned. So a
+grant starts here, without a name, and the kubelet's own account then takes it over.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+
+from amdcore import logs, store, streams
+from amdcore.cell import Cell, wait_for_event
+from amdcore.deadline import off_loop
+from amdcore.errors import Failure
+from amdcore.holds import Hold
+from amdcore.host import Host
+from amdcore.model import Inventory
+from amdcore.proto import grants_pb2
+from amdgpu_plugin import attribution, grants
+from amdgpu_plugin.grants import Grant
+from amdgpu_plugin.kubelet import records
+from amdgpu_plugin.reconcile import reconcile
+from amdgpu_plugin.settings import PluginSettings
+
+log = logs.get(__name__)
+_IDLE, _EAGER = 2.0, 0.2  # between questions to the kubelet
+_RESEND = 30.0
+
+
+@dataclass(frozen=True)
+class Certainty:
+    complete: bool = False
+    confirmed_holds: tuple[str, ...] = ()
+
+
+class Ledger:
+    def __init__(self, host: Host, settings: PluginSettings, inventory: Cell[Inventory]) -> None:
+        self._host, self._settings, self._inventory = host, settings, inventory
+        self._wake = asyncio.Event()
+        self._nudged: tuple[object, float] = (None, 0.0)
+        stored = self._load()
+        checkpoint = self._checkpoint()
+        # The checkpoint knows what another plugin granted; our file, what it has yet to record.
+        known = reconcile((), checkpoint or (), stored, inventory.value)
+        self._known = [g for g in stored if g.container] if checkpoint is None else known
+        self._pending = {g: time.monotonic() for g in stored if not g.container}
+        self.grants = Cell((*self._known, *self._pending))
+        self.certainty = Cell(Certainty())
+        self.resend = Cell(0)  # raised to have the device lists sent again
+
+    def record(self, grant: Grant) -> None:
+        self._pending[grant] = time.monotonic()
+        self.grants.set((*self._known, *self._pending))
+        # Not at once: the kubelet has nothing to tell until it has our answer.
+        asyncio.get_running_loop().call_later(_EAGER / 4, self._wake.set)
+
+    async def run(self, holds: Cell[tuple[Hold, ...]]) -> None:
+        holds.on_change(self._wake.set)
+        while True:
+            hold_ids = tuple(hold.id for hold in holds.value if hold.id)
+            complete = await self._refresh()
+            self.certainty.set(Certainty(complete, hold_ids))
+            await wait_for_event(self._wake, _EAGER if hold_ids or self._pending else _IDLE)
+
+    async def _refresh(self) -> bool:
+        asked = time.monotonic()
+        try:
+            listing = await records.list_pods(self._host.path(self._settings.pod_resources_dir))
+        except Failure as failure:
+            if self._inventory.value.gpus:
+                log.standing("list", f"cannot tell which pods hold GPUs: {failure}")
+            return False
+        log.standing("list", None)
+        checkpoint = self._checkpoint()
+        earlier = self.grants.value
+        known = reconcile(listing.assignments, checkpoint or (), earlier, self._inventory.value)
+        # An entry that only the checkpoint has may be an ended pod's, and so vouches for nothing.
+        listed = {(grant.resource, id) for grant in known if grant.pod for id in grant.ids}
+        self._pending = {
+            grant: since
+            for grant, since in self._pending.items()
+            if since > asked - self._settings.grant_grace
+            if since > asked or any((grant.resource, id) not in listed for id in grant.ids)
+        }
+        for grant in known:
+            if grant.pod and not any(
+                g.pod == grant.pod and g.ids == grant.ids for g in self._known
+            ):
+                log.info(
+                    "granted", to=grant.holder, container=grant.container, ids=",".join(grant.ids)
+                )
+        self._known = attribution.with_pids(self._host, known)
+        self.grants.set((*self._known, *self._pending))
+        self._refresh_checkpoint(listing, [grant for grant in known if not grant.pod])
+        return checkpoint is not None
+
+    def _refresh_checkpoint(self, listing: records.Listing, unnamed: list[Grant]) -> None:
+        """Tells ended pods from those whose only GPUs are an init container's.
+
+        List has made the kubelet forget ended pods, and a device list makes it write that down.
+        """
+        state, now = (listing.pods, unnamed), time.monotonic()
+        if unnamed and (state != self._nudged[0] or now - self._nudged[1] > _RESEND):
+            self._nudged = (state, now)
+            self.resend.set(self.resend.value + 1)
+            asyncio.get_running_loop().call_later(_EAGER / 2, self._wake.set)
+
+    def _checkpoint(self) -> tuple[records.Assignment, ...] | None:
+        return records.read_checkpoint(self._host.path(self._settings.device_plugin_dir))
+
+    def _load(self) -> tuple[Grant, ...]:
+        path = streams.grants_file(self._host)
+        try:
+            return grants.decode(store.read_message(path, grants_pb2.Grants) or grants_pb2.Grants())
+        except store.Damaged as damage:
+            store.set_aside(path, damage)
+            return ()
+
+    async def persist(self) -> None:
+        """Off Allocate's path: the kubelet's checkpoint covers a grant that a crash keeps out."""
+        path, written = streams.grants_file(self._host), None
+        while True:
+            await asyncio.sleep(_EAGER)
+            wanted = grants.encode(replace(grant, pids=()) for grant in self.grants.value)
+            seen = self.grants.value
+            try:
+                if wanted != written:
+                    await off_loop(partial(store.write_message, path, wanted))
+            except OSError as error:
+                log.standing("store", f"cannot write {path}: {error.strerror}")
+                await asyncio.sleep(_IDLE)
+            else:
+                log.standing("store", None)
+                written = wanted
+                await self.grants.until(seen.__ne__)

@@ -1,0 +1,1 @@
+"""Chooses which free devices a container should get. Pure functions throughout."""
