@@ -1,0 +1,1 @@
+"""Benchmarks. Each module with a `run(peer)` gives rows of (what, measured, target)."""
