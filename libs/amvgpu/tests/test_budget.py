@@ -3,8 +3,10 @@
 import fcntl
 import os
 import random
+import re
 import signal
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +25,11 @@ def word(container, offset):
 def overwrite(container, offset, data):
     with container.accounts.open("r+b") as file:
         os.pwrite(file.fileno(), data, offset)
+
+
+def times_asleep(probe):
+    status = Path(f"/proc/{probe.pid}/status").read_text()
+    return int(re.search(r"^voluntary_ctxt_switches:\s*(\d+)", status, re.MULTILINE)[1])
 
 
 def stop_under_the_lock(container, probe):
@@ -97,11 +104,24 @@ def test_a_process_killed_under_the_lock_leaves_neither_lock_nor_charge(containe
     assert not other.fits(1)
 
 
-def test_a_process_stopped_under_the_lock_neither_blocks_others_nor_loses_its_memory(container):
+def test_a_total_left_half_updated_by_a_dead_process_is_not_trusted(container):
+    victim, other, holder = container.grant(GIB).start(), container.start(), container.start()
+    assert holder.fits(GIB // 2)
+    other.hipInit()
+    stop_under_the_lock(container, victim)
+    overwrite(container, TOTALS_OFFSET, bytes(8))
+    victim.kill()
+    assert not other.fits(GIB // 2 + 1)
+
+
+def test_a_process_stopped_under_the_lock_only_delays_others_and_keeps_its_memory(container):
     stopped, other = container.grant(GIB).start(), container.start()
     assert stopped.fits(GIB // 2)
+    other.hipInit()
     stop_under_the_lock(container, stopped)
+    before = times_asleep(other)
     assert other.fits(GIB // 4)
+    assert times_asleep(other) > before + 4, "it did not wait for the lock"
     os.kill(stopped.pid, signal.SIGCONT)
     assert not other.fits(GIB // 4 + 1)
 

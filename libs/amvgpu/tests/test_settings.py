@@ -65,6 +65,12 @@ def test_a_bad_size_is_no_limit_and_a_warning(container, text):
     assert f"HIP_DEVICE_MEMORY_LIMIT_0 is '{text}', not a size" in probe.log.read_text()
 
 
+def test_a_long_message_is_cut_to_one_line(container):
+    probe = container.start(HIP_DEVICE_MEMORY_LIMIT="x" * 5000)
+    assert probe.limit() == UNLIMITED
+    assert [len(line) for line in probe.log.read_text().split("\n")] == [511, 0]
+
+
 def test_without_a_limit_nothing_is_refused_or_written(container):
     probe = container.start(CUDA_DEVICE_MEMORY_LIMIT="1m")
     assert probe.fill(3, 60 * GIB) == 3
