@@ -27,9 +27,7 @@ def main() -> None:
         print(f"running {name}", file=sys.stderr)
         rows += [(name, *row) for row in known[name](chosen.peer and chosen.peer.absolute())]
     output.table(("BENCHMARK", "WHAT", "MEASURED", "TARGET"), rows)
-    print(
-        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}; simulated GPUs"
-    )
+    print(f"Simulated GPUs, {os.cpu_count()} cores, Python {platform.python_version()}")
 
 
 main()

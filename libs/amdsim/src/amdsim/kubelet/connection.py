@@ -18,6 +18,7 @@ class Connection:
         self.path = path
         self.devices: list[api.Device] = []
         self.lists = 0  # how many the plugin has sent
+        self.first_healthy: list[str] = []  # in the first of them
         self.live = True
         with ExitStack() as stack:
             channel = stack.enter_context(sockets.connect_blocking(path))
@@ -31,6 +32,8 @@ class Connection:
             with suppress(grpc.RpcError):
                 for response in self._stream:
                     self.devices = list(response.devices)
+                    if not self.lists:
+                        self.first_healthy = self.healthy
                     self.lists += 1
                     on_list()
             self.live = False
