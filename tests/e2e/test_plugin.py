@@ -36,7 +36,7 @@ def test_63_partitions_become_pods_that_survive_kubelet_restarts(
     assert "amd.com/gpu.vram.16G" not in labels
 
     # A pod whose init container asks for a GPU is the kind that a late plugin kills.
-    cluster.run_pod("eight", {GPU: 8}, initContainers=[cluster.container("init", {GPU: 1}, "true")])
+    cluster.run_pod("eight", {GPU: 8}, initContainers=[cluster.container("init", {GPU: 8}, "true")])
     got = render_minors(cluster, "eight")
     assert len(got) == 8
     assert got in [[slot.render for slot in gpu.slots] for gpu in node.machine.gpus]
