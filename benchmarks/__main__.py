@@ -1,6 +1,7 @@
 """Runs the benchmarks and prints one table."""
 
 import argparse
+import compileall
 import os
 import pkgutil
 import platform
@@ -22,6 +23,8 @@ def main() -> None:
     chosen = parser.parse_args()
     if unknown := set(chosen.names) - known.keys():
         parser.error(f"no benchmark {min(unknown)}; choose from {', '.join(known)}")
+    for source in Path(__file__).parents[1].glob("[ls]*/*/src"):
+        compileall.compile_dir(source, quiet=1)  # as an installed package has it
     rows = []
     for name in chosen.names or known:
         print(f"running {name}", file=sys.stderr)

@@ -80,6 +80,7 @@ CLEAN = "version: 1\nnaming-strategy: mixed\ncdi: true\nexclude: [0000:05:00.0, 
         CLEAN,
         codecs.BOM_UTF8 + CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(": ", ":\xa0").replace("1\n", "1.0\n", 1),
         f"---\n# mine\n{CLEAN}wait:\n---\n",
         "namingStrategy: Mixed \ncdi: 'Yes'\nexclude: 0000:05:00.0, 0x74a1",
         '{\n\t"naming_strategy": "mixed",\n\t"cdi": true,\n'

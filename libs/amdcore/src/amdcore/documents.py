@@ -7,6 +7,7 @@ address 0000:05:00.0 into a number and `no` into false.
 import codecs
 import difflib
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +16,8 @@ from amdcore.errors import BadInput
 
 Document: TypeAlias = "dict[str, Document] | list[Document] | str | None"
 SIZE_LIMIT = 1 << 20
+# Text pasted from a web page has no-break spaces in its indentation and after its keys.
+_LAYOUT = re.compile(r"""^[ \xa0-]*(?:["']?\w[\w./-]*["']?:[ \xa0]*)?""", re.MULTILINE)
 _NODE_LIMIT = 100_000  # counted with aliases expanded
 
 
@@ -30,7 +33,7 @@ def load(path: Path) -> Document:
 def parse(content: bytes, source: str) -> Document:
     if len(content) > SIZE_LIMIT:
         raise BadInput(f"{source}: larger than the limit of {SIZE_LIMIT >> 20} MiB")
-    text = _decode(content, source)
+    text = _LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), _decode(content, source))
     try:
         try:
             # Not left to YAML, which refuses the tabs that JSON is often indented with.

@@ -141,7 +141,7 @@ def _from_file(known: Mapping[str, Option], path: Path) -> Iterator[tuple[str, A
     seen: dict[str, str] = {}
     for key, value in documents.mapping(documents.load(path), str(path)).items():
         if key == "version":
-            if value not in ("1", "v1"):
+            if value not in ("1", "1.0", "v1"):
                 raise BadInput(f"{path}: version {value!r} is not known; this release reads 1")
             continue
         name = spellings.get(_bare(key))

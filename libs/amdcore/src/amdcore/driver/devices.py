@@ -5,6 +5,7 @@ mode, and nothing links them to it.
 """
 
 import os
+from contextlib import suppress
 
 from amdcore.driver import kfd, pci, sysfs
 from amdcore.host import Host
@@ -14,8 +15,8 @@ from amdcore.model import Device, Problem
 def locate(host: Host, node: kfd.Node) -> Device | Problem:
     properties = node.properties
     minor = properties.get("drm_render_minor", 0)
-    link = f"{host.root}/sys/class/drm/renderD{minor}/device"
-    owner = _owner(link)
+    drm_entry = f"{host.root}/sys/class/drm/renderD{minor}"
+    owner = _owner(drm_entry)
     whole = owner is not None and pci.BDF.fullmatch(owner) is not None
     bdf = owner if owner and whole else node.address[:-1] + "0"
     if owner is None:
@@ -32,7 +33,7 @@ def locate(host: Host, node: kfd.Node) -> Device | Problem:
             "mount the host's whole /dev into this container, and check udev",
             bdf,
         )
-    cards = sysfs.numbered(f"{link}/drm", "card")
+    cards = sysfs.numbered(f"{drm_entry}/device/drm", "card")
     simds, arrays = properties["simd_count"], properties.get("array_count")
     per_engine = properties.get("simd_arrays_per_engine")
     unique_id = properties.get("unique_id")
@@ -62,9 +63,12 @@ def smi_uuid(serial: str, pci_id: int, partition: int | None) -> str:
     return f"{serial[:2]}{index:02x}{pci_id:04x}-0000-1000-80{serial[2:4]}-{serial[4:]}"
 
 
-def _owner(link: str) -> str | None:
-    try:
-        name = os.path.basename(os.readlink(link).rstrip("/"))
-    except OSError:
-        return None
-    return name if name.strip(".") else os.path.basename(os.path.realpath(link))
+def _owner(drm_entry: str) -> str | None:
+    """The name of the PCI or platform device that a DRM device belongs to."""
+    with suppress(OSError):
+        # One call where resolving `device` takes a dozen; the link ends in <owner>/drm/<name>.
+        parts = os.readlink(drm_entry).split("/")
+        if len(parts) > 2 and parts[-2] == "drm":
+            return parts[-3]
+    device = f"{drm_entry}/device"
+    return os.path.basename(os.path.realpath(device)) if os.path.exists(device) else None

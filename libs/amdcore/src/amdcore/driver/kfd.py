@@ -1,12 +1,15 @@
 """KFD's topology: one node per CPU socket, whole GPU or partition."""
 
 import errno
+import re
 from dataclasses import dataclass, field
 
 from amdcore.driver import sysfs
 from amdcore.host import Host
 
 _VRAM_HEAPS = (1, 2)
+# Link files are most of a scan, so only the fields that are used get parsed.
+_LINK_FIELDS = re.compile(r"^(type|node_to|weight) ([0-9]{1,10})\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -77,23 +80,24 @@ def read_topology(host: Host) -> Topology:
 def read_edges(host: Host, number: int) -> list[Edge]:
     """Direct links first."""
     directory = f"{host.kfd}/topology/nodes/{number}"
-    return [
-        Edge(link["node_to"], link["type"], link.get("weight"))
+    links = (
+        dict(_LINK_FIELDS.findall(content))
         for kind in ("io_links", "p2p_links")
-        for link in _each(f"{directory}/{kind}")
+        for content in _each(f"{directory}/{kind}")
+    )
+    return [
+        Edge(int(link["node_to"]), int(link["type"]), int(link.get("weight", 0)) or None)
+        for link in links
         if "node_to" in link and "type" in link
     ]
 
 
 def _vram(directory: str) -> int | None:
-    banks = _each(f"{directory}/mem_banks")
+    banks = map(sysfs.properties, _each(f"{directory}/mem_banks"))
     return (
         sum(b.get("size_in_bytes", 0) for b in banks if b.get("heap_type") in _VRAM_HEAPS) or None
     )
 
 
-def _each(directory: str) -> list[dict[str, int]]:
-    return [
-        sysfs.properties(sysfs.text(f"{directory}/{number}/properties") or "")
-        for number in sysfs.numbered(directory)
-    ]
+def _each(directory: str) -> list[str]:
+    return [sysfs.text(f"{directory}/{n}/properties") or "" for n in sysfs.numbered(directory)]

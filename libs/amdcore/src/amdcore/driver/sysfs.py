@@ -1,10 +1,13 @@
 """Reading one sysfs file, any of which may be absent, empty or refused."""
 
 import os
+import re
 from pathlib import Path
 
 StrPath = str | Path
 _LIMIT = 1 << 16
+_ALL_BITS = (1 << 64) - 1
+_PROPERTY = re.compile(r"^(\w+) ([0-9]{1,20})[ \r]*$", re.MULTILINE)
 
 
 def read_bytes(path: StrPath) -> bytes:
@@ -40,12 +43,7 @@ def number(path: StrPath, base: int = 10) -> int | None:
 
 def properties(content: str) -> dict[str, int]:
     """KFD's `key value` lines. Lines of any other shape are ignored."""
-    found = {}
-    for line in content.splitlines():
-        key, _, value = line.strip().partition(" ")
-        if value.isascii() and value.isdigit() and len(value) <= 20 and int(value) < 1 << 64:
-            found[key] = int(value)
-    return found
+    return {key: int(value) & _ALL_BITS for key, value in _PROPERTY.findall(content)}
 
 
 def names(directory: StrPath) -> list[str]:
