@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61mdgpu/node/v1/holds.proto\x12\x0e\x61mdgpu.node.v1\"\x13\n\x11WatchHoldsRequest\":\n\x12WatchHoldsResponse\x12$\n\x05holds\x18\x01 \x01(\x0b\x32\x15.amdgpu.node.v1.Holds\"\x80\x01\n\x05Holds\x12\x0f\n\x07\x62oot_id\x18\x01 \x01(\t\x12#\n\x05holds\x18\x02 \x03(\x0b\x32\x14.amdgpu.node.v1.Hold\x12&\n\x06layout\x18\x03 \x03(\x0b\x32\x16.amdgpu.node.v1.Layout\x12\x19\n\x11\x62oot_hold_seconds\x18\x04 \x01(\x01\"@\n\x04Hold\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03\x62\x64\x66\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x04 \x01(\x01\"@\n\x06Layout\x12\x0b\n\x03\x62\x64\x66\x18\x01 \x01(\t\x12\x14\n\x0c\x63ompute_mode\x18\x02 \x01(\t\x12\x13\n\x0bmemory_mode\x18\x03 \x01(\t2k\n\x12PartitionerService\x12U\n\nWatchHolds\x12!.amdgpu.node.v1.WatchHoldsRequest\x1a\".amdgpu.node.v1.WatchHoldsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61mdgpu/node/v1/holds.proto\x12\x0e\x61mdgpu.node.v1\"\x13\n\x11WatchHoldsRequest\":\n\x12WatchHoldsResponse\x12$\n\x05holds\x18\x01 \x01(\x0b\x32\x15.amdgpu.node.v1.Holds\"\x80\x01\n\x05Holds\x12\x0f\n\x07\x62oot_id\x18\x01 \x01(\t\x12#\n\x05holds\x18\x02 \x03(\x0b\x32\x14.amdgpu.node.v1.Hold\x12&\n\x06layout\x18\x03 \x03(\x0b\x32\x16.amdgpu.node.v1.Layout\x12\x19\n\x11\x62oot_hold_seconds\x18\x04 \x01(\x01\"@\n\x04Hold\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03\x62\x64\x66\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x04 \x01(\x01\"@\n\x06Layout\x12\x0b\n\x03\x62\x64\x66\x18\x01 \x01(\t\x12\x14\n\x0c\x63ompute_mode\x18\x02 \x01(\t\x12\x13\n\x0bmemory_mode\x18\x03 \x01(\t\"\x1a\n\x18GetPartitionStateRequest\"\x8f\x01\n\x19GetPartitionStateResponse\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.amdgpu.node.v1.PartitionStatus\x12\x10\n\x08profiles\x18\x02 \x01(\x0c\x12\x17\n\x0fprofiles_source\x18\x03 \x01(\t\x12\x16\n\x0eprofiles_error\x18\x04 \x01(\t\"I\n\x14PlanPartitionRequest\x12\x31\n\x07request\x18\x01 \x01(\x0b\x32 .amdgpu.node.v1.PartitionRequest\"\x88\x01\n\x15PlanPartitionResponse\x12(\n\x04gpus\x18\x01 \x03(\x0b\x32\x1a.amdgpu.node.v1.PlannedGpu\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12\x12\n\nreload_for\x18\x03 \x01(\t\x12\x10\n\x08\x62lockers\x18\x04 \x03(\t\x12\x0e\n\x06\x65victs\x18\x05 \x01(\x08\"u\n\nPlannedGpu\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0b\n\x03\x62\x64\x66\x18\x02 \x01(\t\x12\x0f\n\x07present\x18\x03 \x01(\t\x12\x0e\n\x06wanted\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x0c\n\x04note\x18\x06 \x01(\t\x12\x0c\n\x04pods\x18\x07 \x03(\t\"J\n\x15\x41pplyPartitionRequest\x12\x31\n\x07request\x18\x01 \x01(\x0b\x32 .amdgpu.node.v1.PartitionRequest\"I\n\x16\x41pplyPartitionResponse\x12/\n\x06status\x18\x01 \x01(\x0b\x32\x1f.amdgpu.node.v1.PartitionStatus\"\x1a\n\x18\x46orgetMissingGpusRequest\")\n\x19\x46orgetMissingGpusResponse\x12\x0c\n\x04\x62\x64\x66s\x18\x01 \x03(\t\"S\n\x10PartitionRequest\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0f\n\x07profile\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x12\n\ndefinition\x18\x04 \x01(\t\"\x83\x01\n\x0fPartitionStatus\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0f\n\x07profile\x18\x02 \x01(\t\x12\x0f\n\x07request\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\r\n\x05state\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x0f\n\x07message\x18\x07 \x01(\t\"\xbb\x02\n\x0fPartitionRecord\x12\x31\n\x07request\x18\x01 \x01(\x0b\x32 .amdgpu.node.v1.PartitionRequest\x12/\n\x06status\x18\x02 \x01(\x0b\x32\x1f.amdgpu.node.v1.PartitionStatus\x12\x10\n\x08governed\x18\x03 \x01(\x08\x12\x10\n\x08\x61\x63hieved\x18\x04 \x01(\t\x12\x0f\n\x07\x62oot_id\x18\x05 \x01(\t\x12\x10\n\x08\x64\x65\x61\x64line\x18\x06 \x01(\x01\x12\x0f\n\x07gave_up\x18\x07 \x01(\t\x12\x16\n\x0epending_memory\x18\x08 \x01(\t\x12\x0e\n\x06\x62roken\x18\t \x03(\t\x12\x15\n\rstopped_units\x18\n \x03(\t\x12\x0e\n\x06warned\x18\x0b \x01(\x08\x12\r\n\x05wrote\x18\x0c \x01(\x08\x12\x0e\n\x06roster\x18\r \x03(\t2\x80\x04\n\x12PartitionerService\x12U\n\nWatchHolds\x12!.amdgpu.node.v1.WatchHoldsRequest\x1a\".amdgpu.node.v1.WatchHoldsResponse0\x01\x12h\n\x11GetPartitionState\x12(.amdgpu.node.v1.GetPartitionStateRequest\x1a).amdgpu.node.v1.GetPartitionStateResponse\x12\\\n\rPlanPartition\x12$.amdgpu.node.v1.PlanPartitionRequest\x1a%.amdgpu.node.v1.PlanPartitionResponse\x12\x61\n\x0e\x41pplyPartition\x12%.amdgpu.node.v1.ApplyPartitionRequest\x1a&.amdgpu.node.v1.ApplyPartitionResponse0\x01\x12h\n\x11\x46orgetMissingGpus\x12(.amdgpu.node.v1.ForgetMissingGpusRequest\x1a).amdgpu.node.v1.ForgetMissingGpusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,6 +41,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HOLD']._serialized_end=322
   _globals['_LAYOUT']._serialized_start=324
   _globals['_LAYOUT']._serialized_end=388
-  _globals['_PARTITIONERSERVICE']._serialized_start=390
-  _globals['_PARTITIONERSERVICE']._serialized_end=497
+  _globals['_GETPARTITIONSTATEREQUEST']._serialized_start=390
+  _globals['_GETPARTITIONSTATEREQUEST']._serialized_end=416
+  _globals['_GETPARTITIONSTATERESPONSE']._serialized_start=419
+  _globals['_GETPARTITIONSTATERESPONSE']._serialized_end=562
+  _globals['_PLANPARTITIONREQUEST']._serialized_start=564
+  _globals['_PLANPARTITIONREQUEST']._serialized_end=637
+  _globals['_PLANPARTITIONRESPONSE']._serialized_start=640
+  _globals['_PLANPARTITIONRESPONSE']._serialized_end=776
+  _globals['_PLANNEDGPU']._serialized_start=778
+  _globals['_PLANNEDGPU']._serialized_end=895
+  _globals['_APPLYPARTITIONREQUEST']._serialized_start=897
+  _globals['_APPLYPARTITIONREQUEST']._serialized_end=971
+  _globals['_APPLYPARTITIONRESPONSE']._serialized_start=973
+  _globals['_APPLYPARTITIONRESPONSE']._serialized_end=1046
+  _globals['_FORGETMISSINGGPUSREQUEST']._serialized_start=1048
+  _globals['_FORGETMISSINGGPUSREQUEST']._serialized_end=1074
+  _globals['_FORGETMISSINGGPUSRESPONSE']._serialized_start=1076
+  _globals['_FORGETMISSINGGPUSRESPONSE']._serialized_end=1117
+  _globals['_PARTITIONREQUEST']._serialized_start=1119
+  _globals['_PARTITIONREQUEST']._serialized_end=1202
+  _globals['_PARTITIONSTATUS']._serialized_start=1205
+  _globals['_PARTITIONSTATUS']._serialized_end=1336
+  _globals['_PARTITIONRECORD']._serialized_start=1339
+  _globals['_PARTITIONRECORD']._serialized_end=1654
+  _globals['_PARTITIONERSERVICE']._serialized_start=1657
+  _globals['_PARTITIONERSERVICE']._serialized_end=2169
 # @@protoc_insertion_point(module_scope)

@@ -146,3 +146,378 @@ class Layout(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Layout: _TypeAlias = Layout  # noqa: Y015
+
+@_typing.final
+class GetPartitionStateRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPartitionStateRequest: _TypeAlias = GetPartitionStateRequest  # noqa: Y015
+
+@_typing.final
+class GetPartitionStateResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    PROFILES_FIELD_NUMBER: _builtins.int
+    PROFILES_SOURCE_FIELD_NUMBER: _builtins.int
+    PROFILES_ERROR_FIELD_NUMBER: _builtins.int
+    profiles: _builtins.bytes
+    """The profile file as the partitioner last read it, and its name."""
+    profiles_source: _builtins.str
+    profiles_error: _builtins.str
+    """Why the file could not be read."""
+    @_builtins.property
+    def status(self) -> Global___PartitionStatus:
+        """Absent when nothing was ever asked of this node."""
+
+    def __init__(
+        self,
+        *,
+        status: Global___PartitionStatus | None = ...,
+        profiles: _builtins.bytes = ...,
+        profiles_source: _builtins.str = ...,
+        profiles_error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["profiles", b"profiles", "profiles_error", b"profiles_error", "profiles_source", b"profiles_source", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPartitionStateResponse: _TypeAlias = GetPartitionStateResponse  # noqa: Y015
+
+@_typing.final
+class PlanPartitionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___PartitionRequest: ...
+    def __init__(
+        self,
+        *,
+        request: Global___PartitionRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanPartitionRequest: _TypeAlias = PlanPartitionRequest  # noqa: Y015
+
+@_typing.final
+class PlanPartitionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GPUS_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    RELOAD_FOR_FIELD_NUMBER: _builtins.int
+    BLOCKERS_FIELD_NUMBER: _builtins.int
+    EVICTS_FIELD_NUMBER: _builtins.int
+    refusal: _builtins.str
+    """Why the profile would be refused; there are then no GPUs."""
+    reload_for: _builtins.str
+    """The memory mode that a reload of the driver would bring; empty when there is no reload."""
+    evicts: _builtins.bool
+    """Whether the pods would be evicted rather than waited for."""
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedGpu]: ...
+    @_builtins.property
+    def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the change would wait for."""
+
+    def __init__(
+        self,
+        *,
+        gpus: _abc.Iterable[Global___PlannedGpu] | None = ...,
+        refusal: _builtins.str = ...,
+        reload_for: _builtins.str = ...,
+        blockers: _abc.Iterable[_builtins.str] | None = ...,
+        evicts: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blockers", b"blockers", "evicts", b"evicts", "gpus", b"gpus", "refusal", b"refusal", "reload_for", b"reload_for"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanPartitionResponse: _TypeAlias = PlanPartitionResponse  # noqa: Y015
+
+@_typing.final
+class PlannedGpu(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    BDF_FIELD_NUMBER: _builtins.int
+    PRESENT_FIELD_NUMBER: _builtins.int
+    WANTED_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    bdf: _builtins.str
+    present: _builtins.str
+    """Both modes, such as CPX/NPS4."""
+    wanted: _builtins.str
+    """Empty when the GPU is skipped."""
+    action: _builtins.str
+    """change, reload (disturbed only by the reload), keep or skip."""
+    note: _builtins.str
+    @_builtins.property
+    def pods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The pods that would have to end."""
+
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        bdf: _builtins.str = ...,
+        present: _builtins.str = ...,
+        wanted: _builtins.str = ...,
+        action: _builtins.str = ...,
+        note: _builtins.str = ...,
+        pods: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "bdf", b"bdf", "index", b"index", "note", b"note", "pods", b"pods", "present", b"present", "wanted", b"wanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlannedGpu: _TypeAlias = PlannedGpu  # noqa: Y015
+
+@_typing.final
+class ApplyPartitionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___PartitionRequest: ...
+    def __init__(
+        self,
+        *,
+        request: Global___PartitionRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ApplyPartitionRequest: _TypeAlias = ApplyPartitionRequest  # noqa: Y015
+
+@_typing.final
+class ApplyPartitionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def status(self) -> Global___PartitionStatus: ...
+    def __init__(
+        self,
+        *,
+        status: Global___PartitionStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ApplyPartitionResponse: _TypeAlias = ApplyPartitionResponse  # noqa: Y015
+
+@_typing.final
+class ForgetMissingGpusRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetMissingGpusRequest: _TypeAlias = ForgetMissingGpusRequest  # noqa: Y015
+
+@_typing.final
+class ForgetMissingGpusResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BDFS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def bdfs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        bdfs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bdfs", b"bdfs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetMissingGpusResponse: _TypeAlias = ForgetMissingGpusResponse  # noqa: Y015
+
+@_typing.final
+class PartitionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    DEFINITION_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    """label, hami or local."""
+    profile: _builtins.str
+    """A profile's name; from HAMi, a compute mode."""
+    id: _builtins.str
+    """Chosen by whoever asks. A new one makes the same profile a new request."""
+    definition: _builtins.str
+    """Of a local request: a profile file that holds the profile."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        profile: _builtins.str = ...,
+        id: _builtins.str = ...,
+        definition: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["definition", b"definition", "id", b"id", "profile", b"profile", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PartitionRequest: _TypeAlias = PartitionRequest  # noqa: Y015
+
+@_typing.final
+class PartitionStatus(_message.Message):
+    """Also the node's status annotation, as JSON."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    profile: _builtins.str
+    request: _builtins.str
+    """The id of the request that this is about."""
+    digest: _builtins.str
+    """Of the profile's content; empty when the profile could not be read."""
+    state: _builtins.str
+    """in-progress, success or failure."""
+    reason: _builtins.str
+    """An event reason; empty while all goes well in progress."""
+    message: _builtins.str
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        profile: _builtins.str = ...,
+        request: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        state: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "message", b"message", "profile", b"profile", "reason", b"reason", "request", b"request", "source", b"source", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PartitionStatus: _TypeAlias = PartitionStatus  # noqa: Y015
+
+@_typing.final
+class PartitionRecord(_message.Message):
+    """Stored as partition.json: what the partitioner cannot read back from the hardware."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    GOVERNED_FIELD_NUMBER: _builtins.int
+    ACHIEVED_FIELD_NUMBER: _builtins.int
+    BOOT_ID_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
+    GAVE_UP_FIELD_NUMBER: _builtins.int
+    PENDING_MEMORY_FIELD_NUMBER: _builtins.int
+    BROKEN_FIELD_NUMBER: _builtins.int
+    STOPPED_UNITS_FIELD_NUMBER: _builtins.int
+    WARNED_FIELD_NUMBER: _builtins.int
+    WROTE_FIELD_NUMBER: _builtins.int
+    ROSTER_FIELD_NUMBER: _builtins.int
+    governed: _builtins.bool
+    """True while the label or HAMi's setting asks for the request."""
+    achieved: _builtins.str
+    """The digest with which the request once succeeded. Later differences are drift."""
+    boot_id: _builtins.str
+    """The boot in which this was written. The next six fields are void in another."""
+    deadline: _builtins.float
+    """The end of the retry window, in seconds of CLOCK_BOOTTIME."""
+    gave_up: _builtins.str
+    """The circumstances in which the request failed. It is tried again when they change."""
+    pending_memory: _builtins.str
+    """The memory mode that the driver will take when it is reloaded."""
+    warned: _builtins.bool
+    """Whether PartitionRetrying has been sent."""
+    wrote: _builtins.bool
+    """Whether this run has written to the driver."""
+    @_builtins.property
+    def request(self) -> Global___PartitionRequest: ...
+    @_builtins.property
+    def status(self) -> Global___PartitionStatus: ...
+    @_builtins.property
+    def broken(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """GPUs that did not come back from a change. They stay held."""
+
+    @_builtins.property
+    def stopped_units(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The systemd units to start again."""
+
+    @_builtins.property
+    def roster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every GPU that has been seen, so that a missing one cannot shift the others' indexes."""
+
+    def __init__(
+        self,
+        *,
+        request: Global___PartitionRequest | None = ...,
+        status: Global___PartitionStatus | None = ...,
+        governed: _builtins.bool = ...,
+        achieved: _builtins.str = ...,
+        boot_id: _builtins.str = ...,
+        deadline: _builtins.float = ...,
+        gave_up: _builtins.str = ...,
+        pending_memory: _builtins.str = ...,
+        broken: _abc.Iterable[_builtins.str] | None = ...,
+        stopped_units: _abc.Iterable[_builtins.str] | None = ...,
+        warned: _builtins.bool = ...,
+        wrote: _builtins.bool = ...,
+        roster: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["achieved", b"achieved", "boot_id", b"boot_id", "broken", b"broken", "deadline", b"deadline", "gave_up", b"gave_up", "governed", b"governed", "pending_memory", b"pending_memory", "request", b"request", "roster", b"roster", "status", b"status", "stopped_units", b"stopped_units", "warned", b"warned", "wrote", b"wrote"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PartitionRecord: _TypeAlias = PartitionRecord  # noqa: Y015

@@ -39,6 +39,26 @@ class PartitionerServiceStub:
                 request_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.WatchHoldsRequest.SerializeToString,
                 response_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.WatchHoldsResponse.FromString,
                 _registered_method=True)
+        self.GetPartitionState = channel.unary_unary(
+                '/amdgpu.node.v1.PartitionerService/GetPartitionState',
+                request_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.GetPartitionStateRequest.SerializeToString,
+                response_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.GetPartitionStateResponse.FromString,
+                _registered_method=True)
+        self.PlanPartition = channel.unary_unary(
+                '/amdgpu.node.v1.PartitionerService/PlanPartition',
+                request_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.PlanPartitionRequest.SerializeToString,
+                response_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.PlanPartitionResponse.FromString,
+                _registered_method=True)
+        self.ApplyPartition = channel.unary_stream(
+                '/amdgpu.node.v1.PartitionerService/ApplyPartition',
+                request_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.ApplyPartitionRequest.SerializeToString,
+                response_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.ApplyPartitionResponse.FromString,
+                _registered_method=True)
+        self.ForgetMissingGpus = channel.unary_unary(
+                '/amdgpu.node.v1.PartitionerService/ForgetMissingGpus',
+                request_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.ForgetMissingGpusRequest.SerializeToString,
+                response_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.ForgetMissingGpusResponse.FromString,
+                _registered_method=True)
 
 
 class PartitionerServiceServicer:
@@ -51,6 +71,34 @@ class PartitionerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPartitionState(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanPartition(self, request, context):
+        """What a profile would change. It changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ApplyPartition(self, request, context):
+        """Streams the request's status until it ends; the request outlives the call.
+        FAILED_PRECONDITION while a label governs the node; ABORTED when another request replaces it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForgetMissingGpus(self, request, context):
+        """Accepts that the GPUs which are missing are gone for good, so the rest are numbered anew.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PartitionerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -58,6 +106,26 @@ def add_PartitionerServiceServicer_to_server(servicer, server):
                     servicer.WatchHolds,
                     request_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.WatchHoldsRequest.FromString,
                     response_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.WatchHoldsResponse.SerializeToString,
+            ),
+            'GetPartitionState': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPartitionState,
+                    request_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.GetPartitionStateRequest.FromString,
+                    response_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.GetPartitionStateResponse.SerializeToString,
+            ),
+            'PlanPartition': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanPartition,
+                    request_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.PlanPartitionRequest.FromString,
+                    response_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.PlanPartitionResponse.SerializeToString,
+            ),
+            'ApplyPartition': grpc.unary_stream_rpc_method_handler(
+                    servicer.ApplyPartition,
+                    request_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.ApplyPartitionRequest.FromString,
+                    response_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.ApplyPartitionResponse.SerializeToString,
+            ),
+            'ForgetMissingGpus': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForgetMissingGpus,
+                    request_deserializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.ForgetMissingGpusRequest.FromString,
+                    response_serializer=amdgpu_dot_node_dot_v1_dot_holds__pb2.ForgetMissingGpusResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -87,6 +155,114 @@ class PartitionerService:
             '/amdgpu.node.v1.PartitionerService/WatchHolds',
             amdgpu_dot_node_dot_v1_dot_holds__pb2.WatchHoldsRequest.SerializeToString,
             amdgpu_dot_node_dot_v1_dot_holds__pb2.WatchHoldsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPartitionState(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/amdgpu.node.v1.PartitionerService/GetPartitionState',
+            amdgpu_dot_node_dot_v1_dot_holds__pb2.GetPartitionStateRequest.SerializeToString,
+            amdgpu_dot_node_dot_v1_dot_holds__pb2.GetPartitionStateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanPartition(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/amdgpu.node.v1.PartitionerService/PlanPartition',
+            amdgpu_dot_node_dot_v1_dot_holds__pb2.PlanPartitionRequest.SerializeToString,
+            amdgpu_dot_node_dot_v1_dot_holds__pb2.PlanPartitionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ApplyPartition(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/amdgpu.node.v1.PartitionerService/ApplyPartition',
+            amdgpu_dot_node_dot_v1_dot_holds__pb2.ApplyPartitionRequest.SerializeToString,
+            amdgpu_dot_node_dot_v1_dot_holds__pb2.ApplyPartitionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForgetMissingGpus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/amdgpu.node.v1.PartitionerService/ForgetMissingGpus',
+            amdgpu_dot_node_dot_v1_dot_holds__pb2.ForgetMissingGpusRequest.SerializeToString,
+            amdgpu_dot_node_dot_v1_dot_holds__pb2.ForgetMissingGpusResponse.FromString,
             options,
             channel_credentials,
             insecure,

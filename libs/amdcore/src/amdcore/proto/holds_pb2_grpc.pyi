@@ -33,12 +33,30 @@ class PartitionerServiceStub:
     def __new__(cls, channel: _aio.Channel) -> PartitionerServiceAsyncStub: ...
     WatchHolds: _grpc.UnaryStreamMultiCallable[_holds_pb2.WatchHoldsRequest, _holds_pb2.WatchHoldsResponse]
     """The whole state at once, and again after every change or renewal."""
+    GetPartitionState: _grpc.UnaryUnaryMultiCallable[_holds_pb2.GetPartitionStateRequest, _holds_pb2.GetPartitionStateResponse]
+    PlanPartition: _grpc.UnaryUnaryMultiCallable[_holds_pb2.PlanPartitionRequest, _holds_pb2.PlanPartitionResponse]
+    """What a profile would change. It changes nothing."""
+    ApplyPartition: _grpc.UnaryStreamMultiCallable[_holds_pb2.ApplyPartitionRequest, _holds_pb2.ApplyPartitionResponse]
+    """Streams the request's status until it ends; the request outlives the call.
+    FAILED_PRECONDITION while a label governs the node; ABORTED when another request replaces it.
+    """
+    ForgetMissingGpus: _grpc.UnaryUnaryMultiCallable[_holds_pb2.ForgetMissingGpusRequest, _holds_pb2.ForgetMissingGpusResponse]
+    """Accepts that the GPUs which are missing are gone for good, so the rest are numbered anew."""
 
 @_typing.type_check_only
 class PartitionerServiceAsyncStub(PartitionerServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     WatchHolds: _aio.UnaryStreamMultiCallable[_holds_pb2.WatchHoldsRequest, _holds_pb2.WatchHoldsResponse]  # type: ignore[assignment]
     """The whole state at once, and again after every change or renewal."""
+    GetPartitionState: _aio.UnaryUnaryMultiCallable[_holds_pb2.GetPartitionStateRequest, _holds_pb2.GetPartitionStateResponse]  # type: ignore[assignment]
+    PlanPartition: _aio.UnaryUnaryMultiCallable[_holds_pb2.PlanPartitionRequest, _holds_pb2.PlanPartitionResponse]  # type: ignore[assignment]
+    """What a profile would change. It changes nothing."""
+    ApplyPartition: _aio.UnaryStreamMultiCallable[_holds_pb2.ApplyPartitionRequest, _holds_pb2.ApplyPartitionResponse]  # type: ignore[assignment]
+    """Streams the request's status until it ends; the request outlives the call.
+    FAILED_PRECONDITION while a label governs the node; ABORTED when another request replaces it.
+    """
+    ForgetMissingGpus: _aio.UnaryUnaryMultiCallable[_holds_pb2.ForgetMissingGpusRequest, _holds_pb2.ForgetMissingGpusResponse]  # type: ignore[assignment]
+    """Accepts that the GPUs which are missing are gone for good, so the rest are numbered anew."""
 
 class PartitionerServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -48,5 +66,38 @@ class PartitionerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_holds_pb2.WatchHoldsResponse], _abc.AsyncIterator[_holds_pb2.WatchHoldsResponse]]:
         """The whole state at once, and again after every change or renewal."""
+
+    @_abc_1.abstractmethod
+    def GetPartitionState(
+        self,
+        request: _holds_pb2.GetPartitionStateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_holds_pb2.GetPartitionStateResponse, _abc.Awaitable[_holds_pb2.GetPartitionStateResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def PlanPartition(
+        self,
+        request: _holds_pb2.PlanPartitionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_holds_pb2.PlanPartitionResponse, _abc.Awaitable[_holds_pb2.PlanPartitionResponse]]:
+        """What a profile would change. It changes nothing."""
+
+    @_abc_1.abstractmethod
+    def ApplyPartition(
+        self,
+        request: _holds_pb2.ApplyPartitionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_holds_pb2.ApplyPartitionResponse], _abc.AsyncIterator[_holds_pb2.ApplyPartitionResponse]]:
+        """Streams the request's status until it ends; the request outlives the call.
+        FAILED_PRECONDITION while a label governs the node; ABORTED when another request replaces it.
+        """
+
+    @_abc_1.abstractmethod
+    def ForgetMissingGpus(
+        self,
+        request: _holds_pb2.ForgetMissingGpusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_holds_pb2.ForgetMissingGpusResponse, _abc.Awaitable[_holds_pb2.ForgetMissingGpusResponse]]:
+        """Accepts that the GPUs which are missing are gone for good, so the rest are numbered anew."""
 
 def add_PartitionerServiceServicer_to_server(servicer: PartitionerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
