@@ -1,0 +1,106 @@
+"""Decodes the binary tables `gpu_metrics` and `xcp_metrics`."""
+
+import struct
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+
+from amdcore.driver import gpu_metrics_layouts as layouts
+
+Values = tuple[float | None, ...]  # None where the firmware says "not available"
+Fields = Mapping[str, Values]
+_TAG = struct.Struct("<Q")
+_TAG_TYPES = "BbHhIiQq"
+_WIDTHS = {code: struct.calcsize(f"<{code}") for code in _TAG_TYPES}
+# All ones in the field's own width, so that a true 255 in a wider field is kept.
+_UNAVAILABLE = {c: -1 if c.islower() else (1 << 8 * width) - 1 for c, width in _WIDTHS.items()}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A field of which nothing is known is left out."""
+
+    fields: Fields = field(default_factory=dict)
+    partitions: tuple[Fields, ...] = ()
+
+    def one(self, name: str) -> float | None:
+        return self.fields.get(name, (None,))[0]
+
+
+def decode(blob: bytes, only: Container[str] | None = None) -> Table | None:
+    """None for an unknown version or a cut table. `only` saves the work of other fields."""
+    version, body = _open(blob)
+    try:
+        if version == (1, 9):
+            return Table(_tagged(body, only))
+        if version not in layouts.FIXED:
+            return None
+        partitions: tuple[Fields, ...] = ()
+        if only is None and version in layouts.RECORDS:
+            start, size, layout = layouts.RECORDS[version]
+            partitions = tuple(_fixed(body, layout, None, start + n * size) for n in range(8))
+        return Table(_fixed(body, layouts.FIXED[version], only), partitions)
+    except (struct.error, IndexError):
+        return None
+
+
+def decode_partition(blob: bytes) -> Fields | None:
+    version, body = _open(blob)
+    try:
+        if version == (1, 0):
+            return _fixed(body, layouts.PARTITION, None)
+        return _tagged(body, None) if version == (1, 1) else None
+    except (struct.error, IndexError):
+        return None
+
+
+def share(counted: tuple[float | None, ...], samples: tuple[float | None, ...]) -> float | None:
+    """The percentage of samples that a counter counted. Each pair is (before, after)."""
+    (first, last), (began, ended) = counted, samples
+    if first is None or last is None or began is None or ended is None:
+        return None
+    if ended <= began or last < first:  # no new sample, or a counter started again
+        return None
+    return min(100 * (last - first) / (ended - began), 100)
+
+
+def throttled(before: Table, after: Table) -> dict[str, float]:
+    """The percentage of the time between two tables that each cause throttled the GPU."""
+    samples = (before.one("samples"), after.one("samples"))
+    found = {c: share((before.one(c), after.one(c)), samples) for c in layouts.RESIDENCIES}
+    return {cause: percent for cause, percent in found.items() if percent is not None}
+
+
+def _open(blob: bytes) -> tuple[tuple[int, int], bytes]:
+    size = int.from_bytes(blob[:2], "little")
+    return ((blob[2], blob[3]), blob[:size]) if 4 <= size <= len(blob) else ((0, 0), b"")
+
+
+def _values(body: bytes, offset: int, code: str, length: int, divisor: int = 1) -> Values:
+    raw, unavailable = struct.unpack_from(f"<{length}{code}", body, offset), _UNAVAILABLE[code]
+    if raw.count(unavailable) == length:
+        return ()
+    return tuple(None if n == unavailable else n if divisor == 1 else n / divisor for n in raw)
+
+
+def _fixed(
+    body: bytes, layout: layouts.Layout, only: Container[str] | None, base: int = 0
+) -> Fields:
+    return {
+        name: values
+        for name, (offset, code, length, divisor) in layout.items()
+        if (only is None or name in only)
+        and (values := _values(body, base + offset, code, length, divisor))
+    }
+
+
+def _tagged(body: bytes, only: Container[str] | None) -> Fields:
+    found, offset = {}, 8
+    for _ in range(struct.unpack_from("<i", body, 4)[0]):
+        (tag,) = _TAG.unpack_from(body, offset)
+        length, name, code = tag & 0x3FF, layouts.TAGS.get(tag >> 10 & 0x3FF), tag >> 20 & 0xF
+        kind = _TAG_TYPES[code]
+        wanted = name and (only is None or name in only)
+        if name and wanted and (values := _values(body, offset + 8, kind, length)):
+            found[name] = values
+        offset += 8 + length * _WIDTHS[kind]
+    return found
