@@ -25,23 +25,45 @@ _sym_db = _symbol_database.Default()
 from amdcore.proto import inventory_pb2 as amdgpu_dot_node_dot_v1_dot_inventory__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61mdgpu/node/v1/verdicts.proto\x12\x0e\x61mdgpu.node.v1\x1a\x1e\x61mdgpu/node/v1/inventory.proto\"\x16\n\x14WatchVerdictsRequest\"q\n\x15WatchVerdictsResponse\x12*\n\x08verdicts\x18\x01 \x01(\x0b\x32\x18.amdgpu.node.v1.Verdicts\x12,\n\tinventory\x18\x02 \x01(\x0b\x32\x19.amdgpu.node.v1.Inventory\"1\n\x08Verdicts\x12%\n\x04gpus\x18\x01 \x03(\x0b\x32\x17.amdgpu.node.v1.Verdict\"b\n\x07Verdict\x12\x0b\n\x03\x62\x64\x66\x18\x01 \x01(\t\x12\x0e\n\x06serial\x18\x02 \x01(\t\x12\x11\n\tunhealthy\x18\x03 \x01(\x08\x12\'\n\x07reasons\x18\x04 \x03(\x0b\x32\x16.amdgpu.node.v1.Reason\"p\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tnext_step\x18\x03 \x01(\t\x12\x12\n\nfirst_seen\x18\x04 \x01(\x01\x12\x0f\n\x07warning\x18\x05 \x01(\x08\x12\x0f\n\x07latched\x18\x06 \x01(\x08\x32o\n\rHealthService\x12^\n\rWatchVerdicts\x12$.amdgpu.node.v1.WatchVerdictsRequest\x1a%.amdgpu.node.v1.WatchVerdictsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61mdgpu/node/v1/verdicts.proto\x12\x0e\x61mdgpu.node.v1\x1a\x1e\x61mdgpu/node/v1/inventory.proto\"\x16\n\x14WatchVerdictsRequest\"\x83\x01\n\x15WatchVerdictsResponse\x12*\n\x08verdicts\x18\x01 \x01(\x0b\x32\x18.amdgpu.node.v1.Verdicts\x12,\n\tinventory\x18\x02 \x01(\x0b\x32\x19.amdgpu.node.v1.Inventory\x12\x10\n\x08problems\x18\x03 \x03(\t\"/\n\x12\x41\x63knowledgeRequest\x12\x0c\n\x04gpus\x18\x01 \x03(\t\x12\x0b\n\x03\x61ll\x18\x02 \x01(\x08\"?\n\x13\x41\x63knowledgeResponse\x12(\n\x07outcome\x18\x01 \x01(\x0b\x32\x17.amdgpu.node.v1.Outcome\"@\n\x10SetCordonRequest\x12\x0c\n\x04gpus\x18\x01 \x03(\t\x12\x10\n\x08\x63ordoned\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\"=\n\x11SetCordonResponse\x12(\n\x07outcome\x18\x01 \x01(\x0b\x32\x17.amdgpu.node.v1.Outcome\"V\n\x07Outcome\x12%\n\x04gpus\x18\x01 \x03(\x0b\x32\x17.amdgpu.node.v1.Verdict\x12\x11\n\tforgotten\x18\x02 \x03(\t\x12\x11\n\tnot_saved\x18\x03 \x01(\t\"\x92\x01\n\x13InjectErrorsRequest\x12\x0b\n\x03\x62\x64\x66\x18\x01 \x01(\t\x12?\n\x06\x63ounts\x18\x02 \x03(\x0b\x32/.amdgpu.node.v1.InjectErrorsRequest.CountsEntry\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x16\n\x14InjectErrorsResponse\"n\n\x08Verdicts\x12%\n\x04gpus\x18\x01 \x03(\x0b\x32\x17.amdgpu.node.v1.Verdict\x12)\n\x08\x64\x65parted\x18\x02 \x03(\x0b\x32\x17.amdgpu.node.v1.Verdict\x12\x10\n\x08revision\x18\x03 \x01(\x04\"\xf1\x01\n\x07Verdict\x12\x0b\n\x03\x62\x64\x66\x18\x01 \x01(\t\x12\x0e\n\x06serial\x18\x02 \x01(\t\x12\x11\n\tunhealthy\x18\x03 \x01(\x08\x12\'\n\x07reasons\x18\x04 \x03(\x0b\x32\x16.amdgpu.node.v1.Reason\x12\x0f\n\x07\x64\x65vices\x18\x05 \x01(\r\x12\x0f\n\x07\x62oot_id\x18\x06 \x01(\t\x12\x39\n\tbaselines\x18\x07 \x03(\x0b\x32&.amdgpu.node.v1.Verdict.BaselinesEntry\x1a\x30\n\x0e\x42\x61selinesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"p\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tnext_step\x18\x03 \x01(\t\x12\x12\n\nfirst_seen\x18\x04 \x01(\x01\x12\x0f\n\x07warning\x18\x05 \x01(\x08\x12\x0f\n\x07latched\x18\x06 \x01(\x08\x32\xf4\x02\n\rHealthService\x12^\n\rWatchVerdicts\x12$.amdgpu.node.v1.WatchVerdictsRequest\x1a%.amdgpu.node.v1.WatchVerdictsResponse0\x01\x12V\n\x0b\x41\x63knowledge\x12\".amdgpu.node.v1.AcknowledgeRequest\x1a#.amdgpu.node.v1.AcknowledgeResponse\x12P\n\tSetCordon\x12 .amdgpu.node.v1.SetCordonRequest\x1a!.amdgpu.node.v1.SetCordonResponse\x12Y\n\x0cInjectErrors\x12#.amdgpu.node.v1.InjectErrorsRequest\x1a$.amdgpu.node.v1.InjectErrorsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'amdgpu.node.v1.verdicts_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_INJECTERRORSREQUEST_COUNTSENTRY']._loaded_options = None
+  _globals['_INJECTERRORSREQUEST_COUNTSENTRY']._serialized_options = b'8\001'
+  _globals['_VERDICT_BASELINESENTRY']._loaded_options = None
+  _globals['_VERDICT_BASELINESENTRY']._serialized_options = b'8\001'
   _globals['_WATCHVERDICTSREQUEST']._serialized_start=81
   _globals['_WATCHVERDICTSREQUEST']._serialized_end=103
-  _globals['_WATCHVERDICTSRESPONSE']._serialized_start=105
-  _globals['_WATCHVERDICTSRESPONSE']._serialized_end=218
-  _globals['_VERDICTS']._serialized_start=220
-  _globals['_VERDICTS']._serialized_end=269
-  _globals['_VERDICT']._serialized_start=271
-  _globals['_VERDICT']._serialized_end=369
-  _globals['_REASON']._serialized_start=371
-  _globals['_REASON']._serialized_end=483
-  _globals['_HEALTHSERVICE']._serialized_start=485
-  _globals['_HEALTHSERVICE']._serialized_end=596
+  _globals['_WATCHVERDICTSRESPONSE']._serialized_start=106
+  _globals['_WATCHVERDICTSRESPONSE']._serialized_end=237
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_start=239
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_end=286
+  _globals['_ACKNOWLEDGERESPONSE']._serialized_start=288
+  _globals['_ACKNOWLEDGERESPONSE']._serialized_end=351
+  _globals['_SETCORDONREQUEST']._serialized_start=353
+  _globals['_SETCORDONREQUEST']._serialized_end=417
+  _globals['_SETCORDONRESPONSE']._serialized_start=419
+  _globals['_SETCORDONRESPONSE']._serialized_end=480
+  _globals['_OUTCOME']._serialized_start=482
+  _globals['_OUTCOME']._serialized_end=568
+  _globals['_INJECTERRORSREQUEST']._serialized_start=571
+  _globals['_INJECTERRORSREQUEST']._serialized_end=717
+  _globals['_INJECTERRORSREQUEST_COUNTSENTRY']._serialized_start=672
+  _globals['_INJECTERRORSREQUEST_COUNTSENTRY']._serialized_end=717
+  _globals['_INJECTERRORSRESPONSE']._serialized_start=719
+  _globals['_INJECTERRORSRESPONSE']._serialized_end=741
+  _globals['_VERDICTS']._serialized_start=743
+  _globals['_VERDICTS']._serialized_end=853
+  _globals['_VERDICT']._serialized_start=856
+  _globals['_VERDICT']._serialized_end=1097
+  _globals['_VERDICT_BASELINESENTRY']._serialized_start=1049
+  _globals['_VERDICT_BASELINESENTRY']._serialized_end=1097
+  _globals['_REASON']._serialized_start=1099
+  _globals['_REASON']._serialized_end=1211
+  _globals['_HEALTHSERVICE']._serialized_start=1214
+  _globals['_HEALTHSERVICE']._serialized_end=1586
 # @@protoc_insertion_point(module_scope)

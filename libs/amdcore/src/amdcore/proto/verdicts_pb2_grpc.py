@@ -39,6 +39,21 @@ class HealthServiceStub:
                 request_serializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.WatchVerdictsRequest.SerializeToString,
                 response_deserializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.WatchVerdictsResponse.FromString,
                 _registered_method=True)
+        self.Acknowledge = channel.unary_unary(
+                '/amdgpu.node.v1.HealthService/Acknowledge',
+                request_serializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.AcknowledgeRequest.SerializeToString,
+                response_deserializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.AcknowledgeResponse.FromString,
+                _registered_method=True)
+        self.SetCordon = channel.unary_unary(
+                '/amdgpu.node.v1.HealthService/SetCordon',
+                request_serializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.SetCordonRequest.SerializeToString,
+                response_deserializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.SetCordonResponse.FromString,
+                _registered_method=True)
+        self.InjectErrors = channel.unary_unary(
+                '/amdgpu.node.v1.HealthService/InjectErrors',
+                request_serializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.InjectErrorsRequest.SerializeToString,
+                response_deserializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.InjectErrorsResponse.FromString,
+                _registered_method=True)
 
 
 class HealthServiceServicer:
@@ -51,6 +66,28 @@ class HealthServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Acknowledge(self, request, context):
+        """Clears a GPU's faults and makes its present counters the baseline. A fault that is still
+        there comes back. A missing GPU is no longer expected. A cordon stays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetCordon(self, request, context):
+        """Withdraws GPUs by hand, or gives them back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def InjectErrors(self, request, context):
+        """Pretends uncorrectable errors, for drills. They neither latch nor survive a restart.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HealthServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -58,6 +95,21 @@ def add_HealthServiceServicer_to_server(servicer, server):
                     servicer.WatchVerdicts,
                     request_deserializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.WatchVerdictsRequest.FromString,
                     response_serializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.WatchVerdictsResponse.SerializeToString,
+            ),
+            'Acknowledge': grpc.unary_unary_rpc_method_handler(
+                    servicer.Acknowledge,
+                    request_deserializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.AcknowledgeRequest.FromString,
+                    response_serializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.AcknowledgeResponse.SerializeToString,
+            ),
+            'SetCordon': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetCordon,
+                    request_deserializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.SetCordonRequest.FromString,
+                    response_serializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.SetCordonResponse.SerializeToString,
+            ),
+            'InjectErrors': grpc.unary_unary_rpc_method_handler(
+                    servicer.InjectErrors,
+                    request_deserializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.InjectErrorsRequest.FromString,
+                    response_serializer=amdgpu_dot_node_dot_v1_dot_verdicts__pb2.InjectErrorsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -87,6 +139,87 @@ class HealthService:
             '/amdgpu.node.v1.HealthService/WatchVerdicts',
             amdgpu_dot_node_dot_v1_dot_verdicts__pb2.WatchVerdictsRequest.SerializeToString,
             amdgpu_dot_node_dot_v1_dot_verdicts__pb2.WatchVerdictsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Acknowledge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/amdgpu.node.v1.HealthService/Acknowledge',
+            amdgpu_dot_node_dot_v1_dot_verdicts__pb2.AcknowledgeRequest.SerializeToString,
+            amdgpu_dot_node_dot_v1_dot_verdicts__pb2.AcknowledgeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetCordon(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/amdgpu.node.v1.HealthService/SetCordon',
+            amdgpu_dot_node_dot_v1_dot_verdicts__pb2.SetCordonRequest.SerializeToString,
+            amdgpu_dot_node_dot_v1_dot_verdicts__pb2.SetCordonResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InjectErrors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/amdgpu.node.v1.HealthService/InjectErrors',
+            amdgpu_dot_node_dot_v1_dot_verdicts__pb2.InjectErrorsRequest.SerializeToString,
+            amdgpu_dot_node_dot_v1_dot_verdicts__pb2.InjectErrorsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,12 +33,28 @@ class HealthServiceStub:
     def __new__(cls, channel: _aio.Channel) -> HealthServiceAsyncStub: ...
     WatchVerdicts: _grpc.UnaryStreamMultiCallable[_verdicts_pb2.WatchVerdictsRequest, _verdicts_pb2.WatchVerdictsResponse]
     """The whole state at once, and again after every change."""
+    Acknowledge: _grpc.UnaryUnaryMultiCallable[_verdicts_pb2.AcknowledgeRequest, _verdicts_pb2.AcknowledgeResponse]
+    """Clears a GPU's faults and makes its present counters the baseline. A fault that is still
+    there comes back. A missing GPU is no longer expected. A cordon stays.
+    """
+    SetCordon: _grpc.UnaryUnaryMultiCallable[_verdicts_pb2.SetCordonRequest, _verdicts_pb2.SetCordonResponse]
+    """Withdraws GPUs by hand, or gives them back."""
+    InjectErrors: _grpc.UnaryUnaryMultiCallable[_verdicts_pb2.InjectErrorsRequest, _verdicts_pb2.InjectErrorsResponse]
+    """Pretends uncorrectable errors, for drills. They neither latch nor survive a restart."""
 
 @_typing.type_check_only
 class HealthServiceAsyncStub(HealthServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     WatchVerdicts: _aio.UnaryStreamMultiCallable[_verdicts_pb2.WatchVerdictsRequest, _verdicts_pb2.WatchVerdictsResponse]  # type: ignore[assignment]
     """The whole state at once, and again after every change."""
+    Acknowledge: _aio.UnaryUnaryMultiCallable[_verdicts_pb2.AcknowledgeRequest, _verdicts_pb2.AcknowledgeResponse]  # type: ignore[assignment]
+    """Clears a GPU's faults and makes its present counters the baseline. A fault that is still
+    there comes back. A missing GPU is no longer expected. A cordon stays.
+    """
+    SetCordon: _aio.UnaryUnaryMultiCallable[_verdicts_pb2.SetCordonRequest, _verdicts_pb2.SetCordonResponse]  # type: ignore[assignment]
+    """Withdraws GPUs by hand, or gives them back."""
+    InjectErrors: _aio.UnaryUnaryMultiCallable[_verdicts_pb2.InjectErrorsRequest, _verdicts_pb2.InjectErrorsResponse]  # type: ignore[assignment]
+    """Pretends uncorrectable errors, for drills. They neither latch nor survive a restart."""
 
 class HealthServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -48,5 +64,31 @@ class HealthServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_verdicts_pb2.WatchVerdictsResponse], _abc.AsyncIterator[_verdicts_pb2.WatchVerdictsResponse]]:
         """The whole state at once, and again after every change."""
+
+    @_abc_1.abstractmethod
+    def Acknowledge(
+        self,
+        request: _verdicts_pb2.AcknowledgeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_verdicts_pb2.AcknowledgeResponse, _abc.Awaitable[_verdicts_pb2.AcknowledgeResponse]]:
+        """Clears a GPU's faults and makes its present counters the baseline. A fault that is still
+        there comes back. A missing GPU is no longer expected. A cordon stays.
+        """
+
+    @_abc_1.abstractmethod
+    def SetCordon(
+        self,
+        request: _verdicts_pb2.SetCordonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_verdicts_pb2.SetCordonResponse, _abc.Awaitable[_verdicts_pb2.SetCordonResponse]]:
+        """Withdraws GPUs by hand, or gives them back."""
+
+    @_abc_1.abstractmethod
+    def InjectErrors(
+        self,
+        request: _verdicts_pb2.InjectErrorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_verdicts_pb2.InjectErrorsResponse, _abc.Awaitable[_verdicts_pb2.InjectErrorsResponse]]:
+        """Pretends uncorrectable errors, for drills. They neither latch nor survive a restart."""
 
 def add_HealthServiceServicer_to_server(servicer: HealthServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
