@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from amdcore.errors import BadInput
+from amdsim import fuse_driver, plain_driver
 from amdsim.kubelet import Kubelet
 from amdsim.machine import Machine
 from amdsim.node import Node
@@ -28,8 +29,13 @@ class Simulation:
 
 
 @contextmanager
-def simulate(machine: Machine, root: Path, *, kubelet: bool = True) -> Iterator[Simulation]:
-    """`root` must be new, empty or an earlier simulation's, whose services keep their state."""
+def simulate(
+    machine: Machine, root: Path, *, kubelet: bool = True, fuse: bool = False
+) -> Iterator[Simulation]:
+    """`root` must be new, empty or an earlier simulation's, whose services keep their state.
+
+    With `fuse`, the driver refuses a write with its errno; without, it puts the file back.
+    """
     with ExitStack() as stack:
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -44,6 +50,7 @@ def simulate(machine: Machine, root: Path, *, kubelet: bool = True) -> Iterator[
         for name in ("sys", "dev", "proc"):
             shutil.rmtree(root / name, ignore_errors=True)
         node = Node(machine, root)
+        stack.enter_context((fuse_driver if fuse else plain_driver).answering(node))
         yield Simulation(node, stack.enter_context(Kubelet(root)) if kubelet else None)
 
 

@@ -39,6 +39,9 @@ class Tree:
             if self._written.get(name) != content:
                 self._write(name, content)
 
+    def written(self, name: str) -> Content | None:
+        return self._written.get(name)
+
     def forget(self, name: str) -> None:
         """Someone else wrote this file; the next sync puts the simulator's content back."""
         if name in self._written:

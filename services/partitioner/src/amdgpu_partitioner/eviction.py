@@ -10,23 +10,22 @@ from amdcore.proto.grants_pb2 import Grant
 
 log = logs.get(__name__)
 _Pod = tuple[str, str, str]  # namespace, name, UID
-_RETRY = 5.0
 
 
 class Evictor:
     """For one run. An eviction that was accepted is not repeated."""
 
-    def __init__(self, api: Api | None) -> None:
-        self._api = api
+    def __init__(self, api: Api | None, pause: float) -> None:
+        self._api, self._pause = api, pause
         self._accepted: set[_Pod] = set()
-        self._refused: dict[_Pod, tuple[float, str]] = {}
+        self._refused: dict[_Pod, tuple[float, str]] = {}  # the next try, and the cause
 
     async def evict(self, grants: Iterable[Grant], now: float) -> str:
         """Returns why a pod stays, if one does."""
         pods = {(g.namespace, g.pod, g.pod_uid) for g in grants if g.pod} - self._accepted
         if self._api is None:
             return "there is no API server to evict through" if pods else ""
-        due = [p for p in pods if p not in self._refused or now >= self._refused[p][0] + _RETRY]
+        due = [p for p in pods if p not in self._refused or now >= self._refused[p][0]]
         await asyncio.gather(*(self._evict(self._api, pod, now) for pod in due))
         return next((self._refused[pod][1] for pod in sorted(pods - self._accepted)), "")
 
@@ -48,6 +47,9 @@ class Evictor:
             code = failure.status if isinstance(failure, ApiError) else 0
             if code != 404:
                 cause = "its disruption budget forbids it for now" if code == 429 else failure
-                self._refused[pod] = (now, f"{namespace}/{name} is not evicted: {cause}")
+                self._refused[pod] = (
+                    now + self._pause,
+                    f"{namespace}/{name} is not evicted: {cause}",
+                )
                 return
         self._accepted.add(pod)

@@ -1,10 +1,12 @@
 """Where the profiles come from: a file that is followed, or the built-in set."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 
 from amdcore import documents, logs
 from amdcore.cell import Cell
+from amdcore.deadline import off_loop
 from amdcore.directory_watch import DirectoryWatch
 from amdcore.host import Host
 from amdgpu_partitioner import profiles, status
@@ -55,7 +57,7 @@ async def follow(path: Path, library: Cell[Library]) -> None:
             await directory.wait(_REREAD)
             await asyncio.sleep(_SETTLE)  # an editor may be half-way through saving
             if _changed(path, found):
-                library.set(load(path))
+                library.set(await off_loop(partial(load, path)))
 
 
 def _changed(path: Path, known: Library) -> bool:

@@ -15,6 +15,7 @@ SILENT = (
     "amdgpu-plugin has run on this node but does not answer "
     "(if it is gone for good, set --partition-without-plugin)"
 )
+ANY_PROCESS = "this older driver lets any KFD process block every GPU"
 _CU_LABEL = "beta.amd.com/gpu.cu-count."
 _NAMED = 8
 

@@ -10,7 +10,6 @@ from amdgpu_partitioner import occupancy, planning
 from amdgpu_partitioner.occupancy import PluginView
 from amdgpu_partitioner.planning import Plan, Target
 from amdgpu_partitioner.profiles import Group, Profile
-from amdgpu_partitioner.run import ANY_PROCESS
 from amdgpu_partitioner.status import Refusal
 
 
@@ -29,7 +28,7 @@ def preview(host: Host, plan: Plan | Refusal, plugin: PluginView) -> PlanPartiti
         if own := occupancy.holders(target.gpu, running):
             blockers.append(f"{target.name} is held by {plugin.processes(own)}")
         elif pids and partition.blocked_by_any_process(host, target.gpu.bdf):
-            blockers.append(f"{ANY_PROCESS}: {plugin.processes(pids)}")
+            blockers.append(f"{occupancy.ANY_PROCESS}: {plugin.processes(pids)}")
     return PlanPartitionResponse(
         gpus=[_row(target, bool(plan.new_memory), plugin) for target in plan.targets],
         reload_for=plan.new_memory,

@@ -1,22 +1,23 @@
-"""Compares the request with the hardware, over and over, and owns the request's state.
+"""Compares the request with the hardware, over and over.
 
 A request is replaced only between two passes, so no write is ever cut short.
 """
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from amdcore import logs
 from amdcore.cell import Cell, changes, wait_for_event
 from amdcore.errors import Failure
 from amdcore.proto.holds_pb2 import PartitionRequest, PartitionStatus
-from amdgpu_partitioner import planning, publisher, requests, status
+from amdgpu_partitioner import publisher, requests, status
+from amdgpu_partitioner.outcome import Outcome
 from amdgpu_partitioner.parts import Parts
 from amdgpu_partitioner.planning import Plan
 from amdgpu_partitioner.profiles import Library, Profile
-from amdgpu_partitioner.run import Run, Step, summary
-from amdgpu_partitioner.status import FAILURE, IN_PROGRESS, SUCCESS, Refusal
+from amdgpu_partitioner.run import Run
+from amdgpu_partitioner.status import FAILURE, IN_PROGRESS, Refusal
+from amdgpu_partitioner.step import Step
 
 log = logs.get(__name__)
 _WORKING, _RESTING, _API_PATIENCE = 0.2, 30.0, 10.0
@@ -26,12 +27,12 @@ class Reconciler:
     def __init__(
         self, parts: Parts, library: Cell[Library], send: Callable[[publisher.Event], None]
     ) -> None:
-        self._parts, self._library, self._send = parts, library, send
+        self._parts, self._library = parts, library
         self._record = parts.journal.record
         self._lock, self._nudges = asyncio.Lock(), Cell(0)
         self._started = parts.clock()
         self._run: Run | None = None
-        self.outcomes: Counter[str] = Counter()
+        self.outcome = Outcome(parts, send)
 
     async def run(self) -> None:
         parts = self._parts
@@ -45,6 +46,8 @@ class Reconciler:
 
     async def submit(self, request: PartitionRequest) -> None:
         """Takes a local request. Raises Failure."""
+        if len(request.profile) > status.ID_LIMIT:
+            raise Failure(f"a profile's name has at most {status.ID_LIMIT} characters")
         async with self._lock:
             if self._unheard:
                 raise Failure("the API server has not said whether a label governs this node")
@@ -67,7 +70,7 @@ class Reconciler:
     async def abandon(self) -> None:
         """For a partitioner that has no successor. Call it once `run` has ended."""
         if self._record.status.state == IN_PROGRESS:
-            await self._end(FAILURE, status.FAILED, "the request was interrupted")
+            await self.outcome.end(FAILURE, status.FAILED, "the request was interrupted")
         self._record.ClearField("request")
         await self._parts.hold({}, None)
         await self._parts.units.restore()
@@ -94,10 +97,8 @@ class Reconciler:
         log.info("new request", profile=request.profile, source=request.source, id=request.id)
 
     def _open(self, message: str) -> None:
-        record, self._run = self._record, None
-        record.deadline = self._parts.clock() + self._parts.settings.partition_timeout
-        record.warned, record.wrote, record.gave_up = False, False, ""
-        record.status.state, record.status.reason, record.status.message = IN_PROGRESS, "", message
+        self._run = None
+        self.outcome.open(message)
 
     async def _pass(self) -> float:
         """Returns how long to rest, if nothing changes."""
@@ -133,12 +134,13 @@ class Reconciler:
         plan = profile if isinstance(profile, Refusal) else await self._plan(profile)
         if isinstance(plan, Refusal) and not plan.passing:
             record.gave_up = ""
-            await self._end(FAILURE, plan.reason, plan.message)
+            await self.outcome.end(FAILURE, plan.reason, plan.message)
             return False
         known = plan if isinstance(plan, Plan) else None
-        if record.status.state != IN_PROGRESS and not self._is_due(known):
-            if known or parts.leases.of_this_boot:
-                await self._rest(known)
+        if record.status.state != IN_PROGRESS and not self.outcome.reopens(known):
+            if known:
+                parts.journal.rebooted = False
+                await parts.hold({}, known)
             return False
         if record.status.state != IN_PROGRESS or not record.deadline:
             self._open("the GPUs differ from the profile")
@@ -151,7 +153,7 @@ class Reconciler:
             units = profile.units if isinstance(profile, Profile) else ()
             self._run = self._run or Run(parts, units, drift=record.achieved == digest)
             step = await self._run.step(plan)
-        await self._judge(step, known)
+        await self.outcome.judge(step, known)
         return step.again
 
     async def _plan(self, profile: Profile) -> Plan | Refusal:
@@ -164,65 +166,3 @@ class Reconciler:
             )
             return Refusal(status.FAILED, message)
         return plan
-
-    def _circumstances(self) -> str:
-        gpus, record = self._parts.follower.inventory.value.gpus, self._record
-        return " ".join(("gpus", *(g.bdf for g in gpus), record.pending_memory, *record.broken))
-
-    def _is_due(self, plan: Plan | None) -> bool:
-        """Whether a request that has ended should be taken up again."""
-        if self._record.status.state == SUCCESS:
-            return bool(plan.changes) if plan else self._parts.journal.rebooted
-        if self._record.gave_up != self._circumstances():
-            return True
-        if plan is None or plan.changes or self._record.broken:
-            return False
-        lacks = any(planning.shortfall(target.gpu, target.compute) for target in plan.managed)
-        return not (lacks or self._parts.plugin().undelivered(plan, ()))
-
-    async def _rest(self, plan: Plan | None) -> None:
-        if plan:
-            self._parts.journal.rebooted = False
-            await self._parts.hold({}, plan)
-
-    async def _judge(self, step: Step, plan: Plan | None) -> None:
-        record, parts = self._record, self._parts
-        if step.done and plan:
-            record.achieved = record.status.digest
-            reason = status.PARTITIONED if record.wrote else status.UNCHANGED
-            await self._end(SUCCESS, reason, _layout(plan), plan)
-        elif step.failed or (not step.again and parts.clock() >= record.deadline):
-            late = f"gave up after {parts.settings.partition_timeout:g} s: " * (not step.failed)
-            record.gave_up = self._circumstances()
-            await self._end(FAILURE, status.FAILED, late + step.message, plan, step.by_gpu)
-        elif not step.again:
-            if (message := step.message[: status.MESSAGE_LIMIT]) != record.status.message:
-                record.status.message = message
-                log.info(message, profile=record.status.profile)
-            if step.troubled and not record.warned:
-                record.warned, record.status.reason = True, status.RETRYING
-                self._send(publisher.event(record.status, plan, step.by_gpu))
-
-    async def _end(
-        self,
-        state: str,
-        reason: str,
-        message: str,
-        plan: Plan | None = None,
-        by_gpu: Mapping[str, str] | None = None,
-    ) -> None:
-        await self._parts.hold({}, plan)
-        shown, message, self._run = self._record.status, message[: status.MESSAGE_LIMIT], None
-        if (shown.state, shown.reason, shown.message) != (state, reason, message):
-            shown.state, shown.reason, shown.message = state, reason, message
-            self.outcomes[reason] += 1
-            emit = log.info if state == SUCCESS else log.error
-            emit(f"{state}: {message}", profile=shown.profile, reason=reason)
-            self._send(publisher.event(shown, plan, by_gpu or {}))
-
-
-def _layout(plan: Plan) -> str:
-    stories = {
-        t.gpu.bdf: f"skipped, as {t.skipped}" if t.skipped else t.wanted for t in plan.targets
-    }
-    return summary(plan, stories)

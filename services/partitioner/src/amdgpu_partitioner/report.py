@@ -21,7 +21,7 @@ def metrics(partitioner: Partitioner) -> Iterator["Metric"]:
         for state in (status.IN_PROGRESS, status.SUCCESS, status.FAILURE):
             states.add_metric([current.profile, state], int(current.state == state))
     outcomes = Total("amdgpu_partitioner_outcomes", "Requests that ended.", labels=["reason"])
-    for reason, count in list(partitioner.reconciler.outcomes.items()):
+    for reason, count in list(partitioner.reconciler.outcome.counts.items()):
         outcomes.add_metric([reason], count)
     parts = partitioner.parts
     pending = int(bool(parts.journal.record.pending_memory))

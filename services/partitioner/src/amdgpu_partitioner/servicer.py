@@ -1,7 +1,9 @@
 """The partitioner's socket: the holds for the other services, and the verbs of amdgpuctl."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import grpc
@@ -17,6 +19,7 @@ from amdgpu_partitioner.profiles import Library
 from amdgpu_partitioner.reconciler import Reconciler
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+_PLUGIN_PATIENCE = 2.0
 
 
 class Servicer(holds_pb2_grpc.PartitionerServiceServicer):
@@ -46,6 +49,9 @@ class Servicer(holds_pb2_grpc.PartitionerServiceServicer):
         parts, profile = self._parts, requests.resolve(request.request, self._library.value)
         if isinstance(profile, status.Refusal):
             return api.PlanPartitionResponse(refusal=profile.message)
+        if parts.plugin().expected:
+            with suppress(TimeoutError):  # either service may have only just started
+                await asyncio.wait_for(parts.grants.live.until(bool), _PLUGIN_PATIENCE)
         inventory = await parts.follower.refresh()
         plan = await parts.validator.plan(profile, inventory, parts.journal.record)
         answer = preview(parts.host, plan, parts.plugin())

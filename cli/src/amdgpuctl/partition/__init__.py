@@ -1,0 +1,1 @@
+"""The verbs of `amdgpuctl partition` that work on the node itself."""
