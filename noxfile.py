@@ -59,25 +59,18 @@ def types(session: nox.Session) -> None:
 
 @nox.session
 def proto(session: nox.Session) -> None:
-    """The contracts' style, their compatibility with main, and the generated stubs."""
+    """The contracts' style, their compatibility with earlier ones, and the generated stubs."""
     session.run("buf", "lint")
     session.run("buf", "format", "--diff", "--exit-code")
     session.run("python", "proto/generate.py", "--check")
-    base = session.posargs[0] if session.posargs else _compatibility_base()
-    session.run("buf", "breaking", "--against", f".git#ref={base}")
+    for base in session.posargs or _earlier_contracts():
+        session.run("buf", "breaking", "--against", f".git#ref={base}")
 
 
-def _compatibility_base() -> str:
-    """The newest commit before HEAD's contracts, so that the check means something on main too."""
-
-    def git(*arguments: str) -> list[str]:
-        done = subprocess.run(["git", *arguments], capture_output=True, text=True, check=False)
-        return done.stdout.split()
-
-    fork = git("merge-base", "HEAD", "origin/main") or git("rev-parse", "HEAD")
-    if git("diff", "--name-only", fork[0], "--", "proto/*.proto"):
-        return fork[0]
-    return git("log", "-2", "--format=%H", "--", "proto/*.proto")[-1]
+def _earlier_contracts() -> list[str]:
+    """Every commit that changed a contract, so that a break cannot hide behind a later commit."""
+    command = ["git", "log", "--first-parent", "--format=%H", "--", "proto/*.proto"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
 
 
 @nox.session

@@ -1,5 +1,6 @@
 """The inventory of every kind of node, and of captures from real hardware."""
 
+import asyncio
 import errno
 import json
 import os
@@ -11,12 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amdcore import asics, wire
-from amdcore.driver import kfd, sysfs
+from amdcore.driver import follow, kfd, sysfs
 from amdcore.driver.scan import Scanner
 from amdcore.host import Host
 from amdcore.model import Firmware
 from amdsim import description
 from amdsim.tree import Hang, Symlink
+from amdsim.waiting import until_equal
 
 GIB = 1 << 30
 TOPOLOGY = "sys/class/kfd/kfd/topology"
@@ -348,12 +350,55 @@ def test_a_hung_gpu_keeps_its_last_facts_and_one_thread(make_node, root):
         node.gpu(0).files.clear()
 
 
+def test_a_kfd_node_that_hangs_costs_only_its_own_device(make_node, root):
+    node = make_node("mi300x-pair")
+    with node.changing() as machine:
+        machine.files[f"{TOPOLOGY}/nodes/2/properties"] = Hang()
+    scanner = Scanner(Host(root), patience=0.5)
+    inventory = scanner.scan()
+    assert ([d.id for d in inventory.devices], codes(inventory)[0]) == (
+        ["0000:85:00.0"],
+        "kfd-unreadable",
+    )
+    with node.changing():
+        machine.files.clear()
+    until_equal(lambda: len(scanner.scan().devices), 2)
+
+
+@pytest.mark.parametrize("name", ["current_compute_partition", "current_memory_partition"])
+def test_a_mode_that_reads_unknown_is_unreadable(make_node, scan, name):
+    make_node(f"gpus: [{{model: mi300x, at: [05], compute: CPX, files: {{{name}: UNKNOWN}}}}]")
+    assert (scan().gpus[0].mode_unreadable, codes(scan())) == (True, ["unreadable"])
+
+
+def test_a_follower_does_not_publish_a_topology_that_is_being_rebuilt(make_node, root, monkeypatch):
+    node, nodes, real = make_node("mi300x-pair"), root / TOPOLOGY / "nodes", Scanner.scan
+    scans = []
+
+    def finish_after_three_scans(scanner):
+        scans.append(real(scanner))
+        if len(scans) == 3:
+            (root / "aside").rename(nodes)
+            node.set_mode(0, "DPX")
+        return scans[-1]
+
+    async def scenario():
+        follower = follow.InventoryFollower(Host(root))
+        nodes.rename(root / "aside")
+        monkeypatch.setattr(Scanner, "scan", finish_after_three_scans)
+        return await follower.refresh()
+
+    monkeypatch.setattr(follow, "_SETTLE_PATIENCE", 60)
+    assert len(asyncio.run(scenario()).devices) == 3
+    assert not scans[1].devices
+
+
 def test_a_scan_that_a_flip_interrupts_is_repeated(make_node, scan, monkeypatch):
     node, real = make_node("mi300x-pair"), kfd.read_topology
 
-    def flip_after_reading(host):
+    def flip_after_reading(*arguments):
         monkeypatch.undo()
-        topology = real(host)
+        topology = real(*arguments)
         node.set_mode(0, "DPX")
         return topology
 

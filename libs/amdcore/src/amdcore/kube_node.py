@@ -14,6 +14,7 @@ from amdcore.kube import Api, Json
 
 log = logs.get(__name__)
 _FIRST_RETRY, _LAST_RETRY = 0.25, 15.0
+_NODE_PATIENCE = 5.0
 
 
 class KubeNode:
@@ -29,14 +30,22 @@ class KubeNode:
         delay = _FIRST_RETRY
         while True:
             began = time.monotonic()
+            reminder = asyncio.get_running_loop().call_later(_NODE_PATIENCE, self._report_absence)
             try:
                 await off_loop(partial(self._watch, asyncio.get_running_loop()))
                 log.standing("watch", None)
             except Failure as failure:
                 log.standing("watch", str(failure))
+            finally:
+                reminder.cancel()
             lasted = time.monotonic() - began > _LAST_RETRY
             delay = _FIRST_RETRY if lasted else min(delay * 2, _LAST_RETRY)
             await asyncio.sleep(delay)
+
+    def _report_absence(self) -> None:
+        """A watch on a name that does not exist succeeds, and stays silent."""
+        message = f"the API server has not shown a node named {self.name!r}; check --node-name"
+        log.standing("absent", message if self.metadata.value is None else None)
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
         # A watch without a resourceVersion begins with the object as it is now.

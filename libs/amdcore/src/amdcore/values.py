@@ -37,7 +37,7 @@ def number(value: Document) -> float:
         found = float(digits)
     except ValueError:
         found = math.nan
-    if not 0 <= found < math.inf:
+    if not 0 <= found < 1 << 64:
         raise ValueError(f"expected a number, 0 or more, not {digits!r}")
     return found
 

@@ -13,7 +13,8 @@ from amdcore.model import Inventory
 
 log = logs.get(__name__)
 _POLL = 0.5
-_SETTLE, _SETTLE_ROUNDS = 0.05, 10
+_SETTLE, _SETTLE_PATIENCE = 0.05, 1.5
+_WHILE_REBUILDING = ("not-in-kfd", "missing-partitions", "kfd-unreadable", "unsettled", "duplicate")
 # Some changes move no fingerprint: a read that works again, a new firmware file.
 _RESCAN, _RESCAN_WHEN_UNREADABLE = 60.0, 2.0
 _PASSING = ("unreadable", "unsettled", "kfd-unreadable", "kfd-refused", "no-drm-device")
@@ -49,14 +50,15 @@ class InventoryFollower:
             return self.inventory.value
 
     async def _settled(self) -> Inventory:
-        """A change counts once two scans agree.
+        """A change counts once two scans agree, and a loss only once it has lasted.
 
-        KFD rebuilds every node's directory before it raises generation_id, so a single scan can
-        find that GPUs which nobody touched are gone.
+        KFD rebuilds every node's directory before it raises generation_id, so a scan can find
+        that GPUs which nobody touched are gone.
         """
-        previous, inventory = self.inventory.value, await off_loop(self._scanner.scan)
-        for _ in range(_SETTLE_ROUNDS):
-            if inventory.devices == previous.devices:
+        published, patience = self.inventory.value, time.monotonic() + _SETTLE_PATIENCE
+        previous, inventory = published, await off_loop(self._scanner.scan)
+        while inventory.devices != previous.devices or _half_built(published, inventory):
+            if time.monotonic() > patience and previous is not published:
                 break
             await asyncio.sleep(_SETTLE)
             previous, inventory = inventory, await off_loop(self._scanner.scan)
@@ -68,6 +70,16 @@ class InventoryFollower:
             passing = any(problem.code in _PASSING for problem in self.inventory.value.problems)
             period = _RESCAN_WHEN_UNREADABLE if passing else _RESCAN
             await self.refresh(force=time.monotonic() - self._scanned > period)
+
+
+def _half_built(old: Inventory, new: Inventory) -> bool:
+    known = {(problem.code, problem.bdf) for problem in old.problems}
+    if any(p.code in _WHILE_REBUILDING and (p.code, p.bdf) not in known for p in new.problems):
+        return True
+    pairs = ((old.gpu(gpu.bdf), gpu) for gpu in new.gpus)
+    return any(
+        was and was.style == now.style and len(now.devices) < len(was.devices) for was, now in pairs
+    )
 
 
 def _report(old: Inventory, new: Inventory) -> None:

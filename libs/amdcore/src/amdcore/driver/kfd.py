@@ -2,8 +2,13 @@
 
 import errno
 import re
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
+from amdcore import deadline
 from amdcore.driver import sysfs
 from amdcore.host import Host
 
@@ -56,10 +61,36 @@ def generation(host: Host) -> tuple[str | None, tuple[str, ...]]:
     return generation_id(host), tuple(sysfs.names(host.kfd / "topology/nodes"))
 
 
-def read_topology(host: Host) -> Topology:
+class TopologyReader:
+    """Reads the nodes on one thread, and goes round a node that hangs."""
+
+    def __init__(self, host: Host, patience: float) -> None:
+        self._host, self._patience = host, patience
+        self._hung: dict[int, Future[Topology]] = {}
+
+    def read(self) -> Topology:
+        self._hung = {number: read for number, read in self._hung.items() if not read.done()}
+        while True:
+            visited, progress = [-1], 0
+            read = deadline.start(
+                partial(read_topology, self._host, set(self._hung), visited.append)
+            )
+            while progress < (progress := len(visited)):
+                with suppress(TimeoutError):
+                    return read.result(self._patience)
+            if visited[-1] < 0:
+                return read.result()  # still listing the directory, which asks nothing of a GPU
+            self._hung[visited[-1]] = read
+
+
+def read_topology(host: Host, skip: Collection[int], visit: Callable[[int], object]) -> Topology:
     topology = Topology()
     base = f"{host.kfd}/topology/nodes"
     for number in sysfs.numbered(base):
+        if number in skip:
+            topology.unreadable.append(number)
+            continue
+        visit(number)
         directory = f"{base}/{number}"
         try:
             properties = sysfs.properties(sysfs.read(f"{directory}/properties"))

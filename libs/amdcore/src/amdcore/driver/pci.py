@@ -65,16 +65,21 @@ def _with_modes(gpu: Gpu, base: Path) -> Gpu:
     def words(name: str) -> list[str]:
         return (sysfs.text(base / name) or "").upper().replace(",", " ").split()
 
-    compute, memory = words("current_compute_partition"), words("current_memory_partition")
+    # Either file may also read UNKNOWN.
+    compute = next(
+        (w for w in words("current_compute_partition") if w in asics.COMPUTE_MODES), None
+    )
+    memory = next(filter(_NPS.fullmatch, words("current_memory_partition")), None)
+    # Only a guest can read the mode and yet is offered no list of modes.
+    unlisted = not (base / "available_compute_partition").exists()
+    virtual = gpu.virtual or (unlisted and asics.name(gpu.pci_id) is None)
+    lacks_memory = not memory and (base / "current_memory_partition").exists()
     return replace(
         gpu,
-        # Only a guest can read the mode and yet is offered no list of modes.
-        virtual=gpu.virtual
-        or (asics.name(gpu.pci_id) is None and not (base / "available_compute_partition").exists()),
-        compute_mode=next((word for word in compute if word in asics.COMPUTE_MODES), None),
-        memory_mode=next(filter(_NPS.fullmatch, memory), None),
-        mode_unreadable=not compute
-        or (not memory and (base / "current_memory_partition").exists()),
+        virtual=virtual,
+        compute_mode=compute,
+        memory_mode=memory,
+        mode_unreadable=not virtual and (not compute or lacks_memory),
         compute_modes=tuple(
             word for word in words("available_compute_partition") if word in asics.COMPUTE_MODES
         ),

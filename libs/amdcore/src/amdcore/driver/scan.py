@@ -21,7 +21,8 @@ class Scanner:
     def __init__(self, host: Host, patience: float = 2.0) -> None:
         self._host = host
         self._patience = patience
-        self._readers: Readers[Gpu] = Readers()
+        self._topology = kfd.TopologyReader(host, patience)
+        self._readers: Readers[tuple[Gpu, list[kfd.Edge]]] = Readers()
         self._last = Inventory()
 
     def fingerprint(self) -> object:
@@ -43,23 +44,21 @@ class Scanner:
 
     def _read(self) -> Inventory:
         host = self._host
-        topology = kfd.read_topology(host)
+        topology = self._topology.read()
         nodes = {node.number: node for node in topology.gpus}
         by_gpu, found = self._devices(topology)
         first = {bdf: nodes[parts[0].kfd_node] for bdf, parts in by_gpu.items()}
-        # All partitions of a GPU have the same links, and reading one's saves thousands of files.
-        edges = {bdf: kfd.read_edges(host, node.number) for bdf, node in first.items()}
-        pci_ids = dict.fromkeys(pci.bound(host), 0)
-        pci_ids |= {bdf: node.properties.get("device_id", 0) for bdf, node in first.items()}
-        jobs = {bdf: partial(pci.read_gpu, host, bdf, pci_ids[bdf]) for bdf in sorted(pci_ids)}
+        bdfs = sorted({*pci.bound(host), *first})
+        jobs = {bdf: partial(_read_gpu, host, bdf, first.get(bdf)) for bdf in bdfs}
         answers = self._readers.run(jobs, self._patience)
 
-        gpus = []
-        for bdf in jobs:
-            gpu = answers.get(bdf) or Gpu(bdf, pci_ids[bdf], mode_unreadable=True)
+        gpus, edges = [], {}
+        for bdf in bdfs:
+            silent = Gpu(bdf, _pci_id(first.get(bdf)), mode_unreadable=True)
+            gpu, edges[bdf] = answers.get(bdf) or (silent, [])
             parts = tuple(by_gpu.get(bdf, ()))
             if gpu.mode_unreadable:
-                message = f"{bdf} does not answer reads of its sysfs files"
+                message = f"{bdf} does not answer reads of its sysfs files, or names no mode"
                 found.append(Problem("unreadable", message, "wait for its reset to end", bdf))
                 last = self._last.gpu(bdf)
                 if last and [d.xccs for d in last.devices] == [d.xccs for d in parts]:
@@ -99,6 +98,15 @@ class Scanner:
         return {
             bdf: sorted(parts, key=lambda d: d.partition) for bdf, parts in by_gpu.items()
         }, found
+
+
+def _read_gpu(host: Host, bdf: str, node: kfd.Node | None) -> tuple[Gpu, list[kfd.Edge]]:
+    """All partitions of a GPU have the same links, and reading one's saves thousands of files."""
+    return pci.read_gpu(host, bdf, _pci_id(node)), kfd.read_edges(host, node.number) if node else []
+
+
+def _pci_id(node: kfd.Node | None) -> int:
+    return node.properties.get("device_id", 0) & 0xFFFF if node else 0
 
 
 def _join(
