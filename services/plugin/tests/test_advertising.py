@@ -95,7 +95,8 @@ def test_a_gpu_whose_mode_is_unreadable_is_not_offered_under_a_guessed_name(scan
 )
 def test_gpus_can_be_excluded(scan, selector, left):
     inventory = scan(
-        "gpus: [{model: strix-halo, at: [c5]}, {model: rx7800xt, at: [03], serials: [c62ac130ee448403]}]"
+        "gpus: [{model: strix-halo, at: [c5]},"
+        " {model: rx7800xt, at: [03], serials: [c62ac130ee448403]}]"
     )
     built = catalog.build(inventory, PluginSettings(exclude=exclusion.parse(selector)))
     assert (list(built.resources[GPU]), built.warnings) == ([left], ())
@@ -149,7 +150,8 @@ def test_a_sleeping_unknown_gpu_beside_other_cards_is_offered_and_never_woken(
 ):
     node = make_node("""
       displays: [bmc, other]
-      gpus: [{model: rx7800xt, at: [03], pci-id: 7fff, suspended: true, files: {gpu_metrics: x, gpu_busy_percent: 0}}]""")
+      gpus: [{model: rx7800xt, at: [03], pci-id: 7fff, suspended: true,
+              files: {gpu_metrics: x, gpu_busy_percent: 0}}]""")
     device = root / node.gpu(0).directory
     waking = [
         root / "dev/kfd",

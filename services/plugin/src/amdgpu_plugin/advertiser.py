@@ -4,14 +4,15 @@ Every change is applied at once, with no await in between, so Allocate never act
 """
 
 import asyncio
+from collections.abc import Callable
 
 from amdcore import holds, logs, streams
 from amdcore.cell import Cell, changes, wait_for_event
 from amdcore.driver.follow import InventoryFollower
 from amdcore.host import Host
+from amdcore.model import Inventory
 from amdgpu_plugin import catalog, withdrawal
 from amdgpu_plugin.grants import Grant
-from amdgpu_plugin.settings import PluginSettings
 
 log = logs.get(__name__)
 
@@ -20,20 +21,21 @@ class Advertiser:
     def __init__(
         self,
         host: Host,
-        settings: PluginSettings,
+        build: Callable[[Inventory], catalog.Catalog],
         follower: InventoryFollower,
         grants: Cell[tuple[Grant, ...]],
     ) -> None:
-        self._settings, self._follower, self._grants = settings, follower, grants
+        self._build, self._follower, self._grants = build, follower, grants
         self._verdicts, self._stated_holds = streams.verdicts(host), streams.holds(host)
         self._boot_id, self._started = host.boot_id(), holds.now()
         self.holds = Cell(self._holds_in_force())
         self.catalog = Cell(catalog.Catalog(follower.inventory.value, {}))
         self.withdrawn: Cell[withdrawal.Withdrawn] = Cell({})
-        follower.inventory.on_change(self._restock)
+        self.unfit: Cell[dict[str, str]] = Cell({})  # held and unhealthy GPUs
+        follower.inventory.on_change(self.restock)
         for cell in (self.catalog, self.holds, self._verdicts.state, grants):
             cell.on_change(self._withdraw)
-        self._restock()
+        self.restock()
 
     async def run(self) -> None:
         await asyncio.gather(self._verdicts.run(), self._stated_holds.run(), self._follow_holds())
@@ -42,8 +44,8 @@ class Advertiser:
         if self._follower.outdated:
             await self._follower.refresh()
 
-    def _restock(self) -> None:
-        new = catalog.build(self._follower.inventory.value, self._settings)
+    def restock(self) -> None:
+        new = self._build(self._follower.inventory.value)
         for warning in new.warnings:
             if warning not in self.catalog.value.warnings:
                 log.warning(warning)
@@ -51,12 +53,9 @@ class Advertiser:
 
     def _withdraw(self) -> None:
         old = self.withdrawn.value
-        new = withdrawal.withdrawn(
-            self.catalog.value,
-            self._verdicts.state.value.verdicts,
-            self.holds.value,
-            self._grants.value,
-        )
+        verdicts = self._verdicts.state.value.verdicts
+        self.unfit.set(withdrawal.unfit(self.catalog.value.inventory, verdicts, self.holds.value))
+        new = withdrawal.withdrawn(self.catalog.value, self.unfit.value, self._grants.value)
         for reason in sorted({reason for key, reason in new.items() if old.get(key) != reason}):
             ids = ",".join(id for (_, id), why in new.items() if why == reason)
             log.warning("devices withdrawn", ids=ids, reason=reason)

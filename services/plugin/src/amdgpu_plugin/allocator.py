@@ -1,7 +1,7 @@
 """Answers the two questions of admission: which devices to prefer, and what to hand over."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from amdcore import logs
 from amdcore.errors import Failure
@@ -9,9 +9,11 @@ from amdgpu_plugin import access
 from amdgpu_plugin.advertiser import Advertiser
 from amdgpu_plugin.catalog import Offer
 from amdgpu_plugin.cdi import SpecFile
-from amdgpu_plugin.grants import Grant
+from amdgpu_plugin.enforcement.hook_files import HookFiles
+from amdgpu_plugin.grants import Grant, add_up
 from amdgpu_plugin.ledger import Ledger
 from amdgpu_plugin.placement.preference import Chooser
+from amdgpu_plugin.settings import PluginSettings
 
 log = logs.get(__name__)
 
@@ -21,8 +23,18 @@ class Refusal(Failure):
 
 
 class Allocator:
-    def __init__(self, advertiser: Advertiser, ledger: Ledger, cdi: SpecFile, policy: str) -> None:
-        self._advertiser, self._ledger, self._cdi, self._policy = advertiser, ledger, cdi, policy
+    """For the stock scheduler, under which the kubelet's ids say what a container gets."""
+
+    def __init__(
+        self,
+        settings: PluginSettings,
+        advertiser: Advertiser,
+        ledger: Ledger,
+        cdi: SpecFile,
+        hook: HookFiles,
+    ) -> None:
+        self._settings, self._advertiser, self._ledger = settings, advertiser, ledger
+        self._cdi, self._hook = cdi, hook
         self._choosers: dict[str, Chooser] = {}
         self.outcomes: Counter[tuple[str, str]] = Counter()  # by (resource, granted or refused)
         advertiser.catalog.on_change(self._choosers.clear)
@@ -35,39 +47,59 @@ class Allocator:
         if strange := [id for id in (*required, *available) if id not in offers]:
             log.standing(resource, _unknown(resource, sorted(set(strange))))
         if resource not in self._choosers:
-            self._choosers[resource] = Chooser(catalog.inventory, offers, self._policy)
-        avoid = [id for name, id in self._advertiser.withdrawn.value if name == resource]
+            policy = self._settings.allocation_policy
+            self._choosers[resource] = Chooser(catalog.inventory, offers, policy)
+        avoid = self._avoid(resource, available)
         return self._choosers[resource].choose(available, required, size, avoid)
+
+    def _avoid(self, resource: str, available: Sequence[str]) -> Collection[str]:
+        return [id for name, id in self._advertiser.withdrawn.value if name == resource]
 
     async def allocate(
         self, resource: str, containers: Sequence[Sequence[str]]
     ) -> list[access.Access]:
         """Raises Refusal, and then grants nothing."""
-        await self._advertiser.catch_up()
-        # No await from here on: a hold arrives either before the check or after the grant.
         try:
-            chosen = [self._offers(resource, ids) for ids in containers]
+            if not all(containers):
+                raise Refusal(f"no device of {resource} was asked for")
+            granted = await self._allocate(resource, [sorted(set(ids)) for ids in containers])
         except Refusal as refusal:
             self.outcomes[resource, "refused"] += 1
             log.warning("refused an allocation", resource=resource, reason=refusal)
             raise
-        for offers in chosen:
-            ids = tuple(offer.id for offer in offers)
-            self._ledger.record(Grant(resource, ids, tuple(offer.share for offer in offers)))
-            self.outcomes[resource, "granted"] += 1
-        with_cdi = self._cdi.ensure(self._advertiser.catalog.value.inventory.devices)
-        return [access.to_devices(offers, with_cdi=with_cdi) for offers in chosen]
+        self.outcomes[resource, "granted"] += len(granted)
+        return granted
+
+    async def _allocate(self, resource: str, containers: list[list[str]]) -> list[access.Access]:
+        await self._advertiser.catch_up()
+        # No await from here on: a hold arrives either before the check or after the grant.
+        return self._hand_over(
+            [
+                Grant(resource, tuple(ids), add_up(o.share for o in self._offers(resource, ids)))
+                for ids in containers
+            ]
+        )
+
+    def _hand_over(self, grants: Sequence[Grant]) -> list[access.Access]:
+        inventory = self._advertiser.catalog.value.inventory
+        grants = [self._hook.assign(grant) for grant in grants]
+        with_cdi = self._cdi.ensure(inventory.devices)
+        try:
+            answers = [access.to(g, inventory, self._settings, with_cdi=with_cdi) for g in grants]
+        except ValueError as error:
+            raise Refusal(str(error)) from None
+        for grant in grants:
+            self._ledger.record(grant)
+        return answers
 
     def _offers(self, resource: str, ids: Sequence[str]) -> list[Offer]:
         offers = self._advertiser.catalog.value.resources.get(resource, {})
-        if not ids:
-            raise Refusal(f"no device of {resource} was asked for")
         if strange := [id for id in ids if id not in offers]:
             raise Refusal(_unknown(resource, strange))
         for id in ids:
             if reason := self._advertiser.withdrawn.value.get((resource, id)):
                 raise Refusal(f"device {id} of {resource} is {reason}")
-        return [offers[id] for id in dict.fromkeys(ids)]
+        return [offers[id] for id in ids]
 
 
 def _unknown(resource: str, ids: Sequence[str]) -> str:

@@ -30,6 +30,12 @@ def parse(value: Document) -> tuple[str, ...]:
     return tuple(selectors)
 
 
+def parse_with_cards(value: Document) -> tuple[str, ...]:
+    """HAMi's plugin also takes card numbers, although they can change with a reboot."""
+    words = [word.lower() for word in values.words(value)]
+    return tuple(w if re.fullmatch("card[0-9]{1,7}", w) else parse(w)[0] for w in words)
+
+
 def matches(selector: str, gpu: Gpu) -> bool:
     if selector == "integrated":
         return gpu.integrated
@@ -37,6 +43,7 @@ def matches(selector: str, gpu: Gpu) -> bool:
         # An AMD SMI UUID holds the serial around an index that depends on mode and version.
         return selector[:2] + selector[21:23] + selector[24:] == gpu.serial
     names = {gpu.bdf, gpu.gfx_target, f"0x{gpu.pci_id:04x}", f"gpu-{gpu.serial}"}
+    names |= {f"card{device.card}" for device in gpu.devices}
     return selector in names | {(device.rocr_uuid or "").lower() for device in gpu.devices}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from amdcore import asics
 from amdcore.model import Device, Gpu, Inventory
+from amdgpu_plugin.catalog import Catalog
 
 Labels = dict[str, str]
 _LIMIT = 63
@@ -98,7 +99,8 @@ LABELLERS: dict[str, Callable[[str, Inventory], Labels]] = {
     "count": _per_node(lambda inventory: len(inventory.gpus)),
     "partitions": _partitions,
 }
-_OURS = re.compile(rf"(beta\.)?amd\.com/gpu\.({'|'.join(LABELLERS)})(\..+)?")
+_SHARING = ("sharing", "slices", "slice-cu-count", "slice-vram")
+_OURS = re.compile(rf"(beta\.)?amd\.com/gpu\.({'|'.join((*LABELLERS, *_SHARING))})(\..+)?")
 
 
 def compute(inventory: Inventory, switched_off: Collection[str] = ()) -> Labels:
@@ -110,6 +112,25 @@ def compute(inventory: Inventory, switched_off: Collection[str] = ()) -> Labels:
         if usable and name not in switched_off:
             labels |= labeller(name, inventory)
     return labels | {alias: labels[key] for key, alias in _GUIDE_SPELLINGS.items() if key in labels}
+
+
+def sharing(catalog: Catalog) -> Labels:
+    """How the node is shared. A size is given only where every slice has the same."""
+    if catalog.pooled:
+        return {"amd.com/gpu.sharing": "hami"} if catalog.resources else {}
+    offered = (offer.share for offers in catalog.resources.values() for offer in offers.values())
+    shares = [share for share in offered if share.vram_limit_bytes]
+    found: tuple[set[object], ...] = (
+        {"time-share" if share.time_shared else "slices" for share in shares},
+        set(Counter(share.place for share in shares).values()),
+        {share.cus.bit_count() for share in shares},
+        {f"{((share.vram_limit_bytes >> 20) + 512) // 1024}G" for share in shares},
+    )
+    labels = {"amd.com/gpu.sharing": "mixed"} if shares else {}
+    for name, seen in zip(_SHARING, found, strict=True):
+        if len(seen) == 1 and (value := seen.pop()):
+            labels[f"amd.com/gpu.{name}"] = str(value)
+    return labels
 
 
 def is_ours(key: str) -> bool:

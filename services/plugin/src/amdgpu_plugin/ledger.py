@@ -6,6 +6,7 @@ grant starts here, without a name, and the kubelet's own account then takes it o
 
 import asyncio
 import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +21,7 @@ from amdcore.proto import grants_pb2
 from amdgpu_plugin import attribution, grants
 from amdgpu_plugin.grants import Grant
 from amdgpu_plugin.kubelet import records
-from amdgpu_plugin.reconcile import reconcile
+from amdgpu_plugin.reconcile import covered, reconcile
 from amdgpu_plugin.settings import PluginSettings
 
 log = logs.get(__name__)
@@ -44,64 +45,92 @@ class Ledger:
         # The checkpoint knows what another plugin granted; our file, what it has yet to record.
         known = reconcile((), checkpoint or (), stored, inventory.value)
         self._known = [g for g in stored if g.container] if checkpoint is None else known
-        self._pending = {g: time.monotonic() for g in stored if not g.container}
-        self.grants = Cell((*self._known, *self._pending))
+        self._pending = {_key(g): (g, time.monotonic()) for g in stored if not g.container}
+        self._ended: set[str] = set()  # UIDs of pods that the checkpoint still names
+        self._refreshing = asyncio.Lock()
+        self.admitting = asyncio.Lock()  # held by an Allocate that awaits between check and grant
+        self.grants: Cell[tuple[Grant, ...]] = Cell(())
         self.certainty = Cell(Certainty())
         self.resend = Cell(0)  # raised to have the device lists sent again
+        self._publish()
 
     def record(self, grant: Grant) -> None:
-        self._pending[grant] = time.monotonic()
-        self.grants.set((*self._known, *self._pending))
+        self._pending[_key(grant)] = (grant, time.monotonic())
+        self._publish()
         # Not at once: the kubelet has nothing to tell until it has our answer.
         asyncio.get_running_loop().call_later(_EAGER / 4, self._wake.set)
+
+    def forget(self, uids: Collection[str]) -> None:
+        """Of pods that are known to have ended, ahead of the kubelet's word."""
+        self._ended.update(uids)
+        self._publish()
+
+    def recorded(self) -> list[Grant] | None:
+        """The grants in the kubelet's checkpoint at this moment. None when it cannot be read."""
+        if (checkpoint := self._checkpoint()) is None:
+            return None
+        return reconcile((), checkpoint, self.grants.value, self._inventory.value)
+
+    def _publish(self) -> None:
+        found = (*self._known, *(grant for grant, _ in self._pending.values()))
+        self.grants.set(tuple(grant for grant in found if grant.pod_uid not in self._ended))
 
     async def run(self, holds: Cell[tuple[Hold, ...]]) -> None:
         holds.on_change(self._wake.set)
         while True:
-            hold_ids = tuple(hold.id for hold in holds.value if hold.id)
-            complete = await self._refresh()
+            if hold_ids := tuple(hold.id for hold in holds.value if hold.id):
+                async with self.admitting:
+                    pass  # every Allocate that began before these holds has now ended
+            _, complete = await self.refresh()
             self.certainty.set(Certainty(complete, hold_ids))
             await wait_for_event(self._wake, _EAGER if hold_ids or self._pending else _IDLE)
 
-    async def _refresh(self) -> bool:
-        asked = time.monotonic()
-        try:
-            listing = await records.list_pods(self._host.path(self._settings.pod_resources_dir))
-        except Failure as failure:
-            if self._inventory.value.gpus:
-                log.standing("list", f"cannot tell which pods hold GPUs: {failure}")
-            return False
-        log.standing("list", None)
-        checkpoint = self._checkpoint()
-        earlier = self.grants.value
-        known = reconcile(listing.assignments, checkpoint or (), earlier, self._inventory.value)
+    async def refresh(self) -> tuple[records.Listing | None, bool]:
+        """Asks the kubelet. Returns its answer, and whether the grants are now complete."""
+        async with self._refreshing:
+            asked = time.monotonic()
+            try:
+                listing = await records.list_pods(self._host.path(self._settings.pod_resources_dir))
+            except Failure as failure:
+                if self._inventory.value.gpus:
+                    log.standing("list", f"cannot tell which pods hold GPUs: {failure}")
+                return None, False
+            log.standing("list", None)
+            checkpoint = self._checkpoint()
+            self._take_over(listing, checkpoint or (), asked)
+            return listing, checkpoint is not None
+
+    def _take_over(
+        self, listing: records.Listing, checkpoint: Sequence[records.Assignment], asked: float
+    ) -> None:
+        known = reconcile(listing.assignments, checkpoint, self.grants.value, self._inventory.value)
         # An entry that only the checkpoint has may be an ended pod's, and so vouches for nothing.
-        listed = {(grant.resource, id) for grant in known if grant.pod for id in grant.ids}
+        running = {(found.namespace, found.pod) for found in listing.assignments if found.ids}
+        listed = [grant for grant in known if (grant.namespace, grant.pod) in running]
         self._pending = {
-            grant: since
-            for grant, since in self._pending.items()
+            key: (grant, since)
+            for key, (grant, since) in self._pending.items()
             if since > asked - self._settings.grant_grace
-            if since > asked or any((grant.resource, id) not in listed for id in grant.ids)
+            if since > asked or not covered(grant, known, listed)
         }
+        self._ended &= {g.pod_uid for g in (*known, *(g for g, _ in self._pending.values()))}
+        before = {(grant.pod, grant.ids) for grant in self._known}
         for grant in known:
-            if grant.pod and not any(
-                g.pod == grant.pod and g.ids == grant.ids for g in self._known
-            ):
+            if grant.pod and (grant.pod, grant.ids) not in before:
                 log.info(
                     "granted", to=grant.holder, container=grant.container, ids=",".join(grant.ids)
                 )
         self._known = attribution.with_pids(self._host, known)
-        self.grants.set((*self._known, *self._pending))
-        self._refresh_checkpoint(listing, [grant for grant in known if not grant.pod])
-        return checkpoint is not None
+        self._publish()
+        self._refresh_checkpoint(listing, [g for g in known if (g.namespace, g.pod) not in running])
 
-    def _refresh_checkpoint(self, listing: records.Listing, unnamed: list[Grant]) -> None:
+    def _refresh_checkpoint(self, listing: records.Listing, unlisted: list[Grant]) -> None:
         """Tells ended pods from those whose only GPUs are an init container's.
 
         List has made the kubelet forget ended pods, and a device list makes it write that down.
         """
-        state, now = (listing.pods, unnamed), time.monotonic()
-        if unnamed and (state != self._nudged[0] or now - self._nudged[1] > _RESEND):
+        state, now = (listing.pods, unlisted), time.monotonic()
+        if unlisted and (state != self._nudged[0] or now - self._nudged[1] > _RESEND):
             self._nudged = (state, now)
             self.resend.set(self.resend.value + 1)
             asyncio.get_running_loop().call_later(_EAGER / 2, self._wake.set)
@@ -134,3 +163,7 @@ class Ledger:
                 log.standing("store", None)
                 written = wanted
                 await self.grants.until(seen.__ne__)
+
+
+def _key(grant: Grant) -> object:
+    return grant.resource, grant.ids, grant.pod_uid, grant.container

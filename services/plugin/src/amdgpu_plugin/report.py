@@ -23,7 +23,8 @@ class GrantsServicer(grants_pb2_grpc.PluginServiceServicer):
         plugin, last = self._plugin, None
         advertiser, ledger = plugin.advertiser, plugin.ledger
         cells = (advertiser.catalog, advertiser.withdrawn, advertiser.holds, ledger.grants)
-        with changes(*cells, ledger.certainty, plugin.deliveries) as changed:
+        enforced = (plugin.enforcer.capped, plugin.enforcer.unhooked)
+        with changes(*cells, *enforced, ledger.certainty, plugin.deliveries) as changed:
             while True:
                 changed.clear()
                 if (current := state(plugin)) != last:
@@ -35,7 +36,7 @@ def state(plugin: Plugin) -> grants_pb2.WatchGrantsResponse:
     certainty, withdrawn = plugin.ledger.certainty.value, plugin.advertiser.withdrawn.value
     in_force = {hold.id for hold in plugin.advertiser.holds.value}
     return grants_pb2.WatchGrantsResponse(
-        grants=grants.encode(plugin.ledger.grants.value),
+        grants=grants.encode(plugin.ledger.grants.value, plugin.enforcer.how),
         complete=certainty.complete,
         confirmed_holds=[id for id in certainty.confirmed_holds if id in in_force],
         resources=[

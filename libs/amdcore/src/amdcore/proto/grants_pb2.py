@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61mdgpu/node/v1/grants.proto\x12\x0e\x61mdgpu.node.v1\"\x14\n\x12WatchGrantsRequest\"\x95\x01\n\x13WatchGrantsResponse\x12&\n\x06grants\x18\x01 \x01(\x0b\x32\x16.amdgpu.node.v1.Grants\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\x12\x17\n\x0f\x63onfirmed_holds\x18\x03 \x03(\t\x12+\n\tresources\x18\x04 \x03(\x0b\x32\x18.amdgpu.node.v1.Resource\"/\n\x06Grants\x12%\n\x06grants\x18\x01 \x03(\x0b\x32\x15.amdgpu.node.v1.Grant\"\x9f\x01\n\x05Grant\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12%\n\x06shares\x18\x03 \x03(\x0b\x32\x15.amdgpu.node.v1.Share\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\x0b\n\x03pod\x18\x05 \x01(\t\x12\x11\n\tcontainer\x18\x06 \x01(\t\x12\x0c\n\x04pids\x18\x07 \x03(\r\x12\x0f\n\x07pod_uid\x18\x08 \x01(\t\"z\n\x05Share\x12\x0b\n\x03\x62\x64\x66\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\r\x12\x11\n\tdevice_id\x18\x03 \x01(\t\x12$\n\x03\x63us\x18\x04 \x03(\x0b\x32\x17.amdgpu.node.v1.CuRange\x12\x18\n\x10vram_limit_bytes\x18\x05 \x01(\x04\"\'\n\x07\x43uRange\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"R\n\x08Resource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x06offers\x18\x02 \x03(\x0b\x32\x15.amdgpu.node.v1.Offer\x12\x11\n\tdelivered\x18\x03 \x01(\x08\"U\n\x05Offer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03\x62\x64\x66\x18\x02 \x01(\t\x12\x11\n\tpartition\x18\x03 \x01(\r\x12\x11\n\twithdrawn\x18\x04 \x01(\t\x12\r\n\x05style\x18\x05 \x01(\t2i\n\rPluginService\x12X\n\x0bWatchGrants\x12\".amdgpu.node.v1.WatchGrantsRequest\x1a#.amdgpu.node.v1.WatchGrantsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61mdgpu/node/v1/grants.proto\x12\x0e\x61mdgpu.node.v1\"\x14\n\x12WatchGrantsRequest\"\x95\x01\n\x13WatchGrantsResponse\x12&\n\x06grants\x18\x01 \x01(\x0b\x32\x16.amdgpu.node.v1.Grants\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\x12\x17\n\x0f\x63onfirmed_holds\x18\x03 \x03(\t\x12+\n\tresources\x18\x04 \x03(\x0b\x32\x18.amdgpu.node.v1.Resource\"/\n\x06Grants\x12%\n\x06grants\x18\x01 \x03(\x0b\x32\x15.amdgpu.node.v1.Grant\"\xeb\x01\n\x05Grant\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12%\n\x06shares\x18\x03 \x03(\x0b\x32\x15.amdgpu.node.v1.Share\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\x0b\n\x03pod\x18\x05 \x01(\t\x12\x11\n\tcontainer\x18\x06 \x01(\t\x12\x0c\n\x04pids\x18\x07 \x03(\r\x12\x0f\n\x07pod_uid\x18\x08 \x01(\t\x12\x0c\n\x04kind\x18\t \x01(\t\x12\x0e\n\x06\x62ooked\x18\n \x01(\x08\x12\x14\n\x0chook_library\x18\x0b \x01(\t\x12\x16\n\x0ehook_directory\x18\x0c \x01(\t\"\x9f\x01\n\x05Share\x12\x0b\n\x03\x62\x64\x66\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\r\x12\x11\n\tdevice_id\x18\x03 \x01(\t\x12$\n\x03\x63us\x18\x04 \x03(\x0b\x32\x17.amdgpu.node.v1.CuRange\x12\x18\n\x10vram_limit_bytes\x18\x05 \x01(\x04\x12\x13\n\x0b\x65nforcement\x18\x06 \x01(\t\x12\x0e\n\x06raised\x18\x07 \x01(\x08\"\'\n\x07\x43uRange\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"R\n\x08Resource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x06offers\x18\x02 \x03(\x0b\x32\x15.amdgpu.node.v1.Offer\x12\x11\n\tdelivered\x18\x03 \x01(\x08\"U\n\x05Offer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03\x62\x64\x66\x18\x02 \x01(\t\x12\x11\n\tpartition\x18\x03 \x01(\r\x12\x11\n\twithdrawn\x18\x04 \x01(\t\x12\r\n\x05style\x18\x05 \x01(\t2i\n\rPluginService\x12X\n\x0bWatchGrants\x12\".amdgpu.node.v1.WatchGrantsRequest\x1a#.amdgpu.node.v1.WatchGrantsResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,15 +38,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GRANTS']._serialized_start=221
   _globals['_GRANTS']._serialized_end=268
   _globals['_GRANT']._serialized_start=271
-  _globals['_GRANT']._serialized_end=430
-  _globals['_SHARE']._serialized_start=432
-  _globals['_SHARE']._serialized_end=554
-  _globals['_CURANGE']._serialized_start=556
-  _globals['_CURANGE']._serialized_end=595
-  _globals['_RESOURCE']._serialized_start=597
-  _globals['_RESOURCE']._serialized_end=679
-  _globals['_OFFER']._serialized_start=681
-  _globals['_OFFER']._serialized_end=766
-  _globals['_PLUGINSERVICE']._serialized_start=768
-  _globals['_PLUGINSERVICE']._serialized_end=873
+  _globals['_GRANT']._serialized_end=506
+  _globals['_SHARE']._serialized_start=509
+  _globals['_SHARE']._serialized_end=668
+  _globals['_CURANGE']._serialized_start=670
+  _globals['_CURANGE']._serialized_end=709
+  _globals['_RESOURCE']._serialized_start=711
+  _globals['_RESOURCE']._serialized_end=793
+  _globals['_OFFER']._serialized_start=795
+  _globals['_OFFER']._serialized_end=880
+  _globals['_PLUGINSERVICE']._serialized_start=882
+  _globals['_PLUGINSERVICE']._serialized_end=987
 # @@protoc_insertion_point(module_scope)

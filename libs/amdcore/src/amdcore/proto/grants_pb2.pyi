@@ -105,6 +105,10 @@ class Grant(_message.Message):
     CONTAINER_FIELD_NUMBER: _builtins.int
     PIDS_FIELD_NUMBER: _builtins.int
     POD_UID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    BOOKED_FIELD_NUMBER: _builtins.int
+    HOOK_LIBRARY_FIELD_NUMBER: _builtins.int
+    HOOK_DIRECTORY_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     namespace: _builtins.str
     """Empty until the kubelet names the container; the devices are taken all the same."""
@@ -112,12 +116,24 @@ class Grant(_message.Message):
     container: _builtins.str
     pod_uid: _builtins.str
     """Empty where it is not known."""
+    kind: _builtins.str
+    """"init" or "sidecar" where the container is known to be one. An init container's CUs and VRAM
+    may also be granted to later containers of its pod.
+    """
+    booked: _builtins.bool
+    """True when HAMi's scheduler counts this grant."""
+    hook_library: _builtins.str
+    """The file name of the hook library that is mounted into the container, if any."""
+    hook_directory: _builtins.str
+    """The name of the container's directory under containers/ in the state directory, if any."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids as the kubelet knows them."""
 
     @_builtins.property
-    def shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___Share]: ...
+    def shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___Share]:
+        """One for each device. Under HAMi's scheduler they need not be the devices that the ids name."""
+
     @_builtins.property
     def pids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The container's processes that have opened KFD, as host PIDs."""
@@ -133,10 +149,14 @@ class Grant(_message.Message):
         container: _builtins.str = ...,
         pids: _abc.Iterable[_builtins.int] | None = ...,
         pod_uid: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        booked: _builtins.bool = ...,
+        hook_library: _builtins.str = ...,
+        hook_directory: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container", b"container", "ids", b"ids", "namespace", b"namespace", "pids", b"pids", "pod", b"pod", "pod_uid", b"pod_uid", "resource", b"resource", "shares", b"shares"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["booked", b"booked", "container", b"container", "hook_directory", b"hook_directory", "hook_library", b"hook_library", "ids", b"ids", "kind", b"kind", "namespace", b"namespace", "pids", b"pids", "pod", b"pod", "pod_uid", b"pod_uid", "resource", b"resource", "shares", b"shares"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -153,12 +173,20 @@ class Share(_message.Message):
     DEVICE_ID_FIELD_NUMBER: _builtins.int
     CUS_FIELD_NUMBER: _builtins.int
     VRAM_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
+    ENFORCEMENT_FIELD_NUMBER: _builtins.int
+    RAISED_FIELD_NUMBER: _builtins.int
     bdf: _builtins.str
     """Empty when the id matches no GPU that the plugin has seen; it may then be any of them."""
     partition: _builtins.int
     device_id: _builtins.str
     vram_limit_bytes: _builtins.int
     """0: no limit."""
+    enforcement: _builtins.str
+    """What holds the container to the limit now: "dmem", "hook" or "none". Empty without a limit,
+    and in grants.json.
+    """
+    raised: _builtins.bool
+    """True when it has more CUs than HAMi's scheduler booked."""
     @_builtins.property
     def cus(self) -> _containers.RepeatedCompositeFieldContainer[Global___CuRange]:
         """Empty: no mask."""
@@ -171,10 +199,12 @@ class Share(_message.Message):
         device_id: _builtins.str = ...,
         cus: _abc.Iterable[Global___CuRange] | None = ...,
         vram_limit_bytes: _builtins.int = ...,
+        enforcement: _builtins.str = ...,
+        raised: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bdf", b"bdf", "cus", b"cus", "device_id", b"device_id", "partition", b"partition", "vram_limit_bytes", b"vram_limit_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bdf", b"bdf", "cus", b"cus", "device_id", b"device_id", "enforcement", b"enforcement", "partition", b"partition", "raised", b"raised", "vram_limit_bytes", b"vram_limit_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

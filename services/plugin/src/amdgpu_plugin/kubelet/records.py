@@ -17,6 +17,7 @@ from amdcore.proto import podresources_pb2, podresources_pb2_grpc
 
 log = logs.get(__name__)
 _TIMEOUT = 5.0
+_CHECKPOINT_LIMIT = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Assignment:
     namespace: str = ""
     pod: str = ""
     pod_uid: str = ""
+    answer: str = ""  # to Allocate, as the checkpoint has it
 
 
 @dataclass(frozen=True)
@@ -68,18 +70,21 @@ def read_checkpoint(directory: Path) -> tuple[Assignment, ...] | None:
     """None when it exists and cannot be understood."""
     path = directory / "kubelet_internal_checkpoint"
     try:
+        if path.stat().st_size > _CHECKPOINT_LIMIT:
+            raise ValueError(f"larger than the limit of {_CHECKPOINT_LIMIT >> 20} MiB")
         found = tuple(
             Assignment(
                 str(entry["ResourceName"]),
                 tuple(sorted(str(id) for ids in entry["DeviceIDs"].values() for id in ids)),
                 str(entry["ContainerName"]),
                 pod_uid=str(entry["PodUID"]),
+                answer=str(entry.get("AllocResp") or ""),
             )
             for entry in json.loads(path.read_bytes())["Data"]["PodDeviceEntries"] or ()
         )
     except FileNotFoundError:
         found = ()
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         log.standing(
             "checkpoint", f"cannot read {path}, so any GPU may be in use", error=repr(error)
         )

@@ -1,12 +1,13 @@
 """The DevicePlugin service of one resource: translation to and from the kubelet's messages."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 import grpc
 
 from amdcore import logs, tracing
 from amdcore.cell import Cell, changes
+from amdcore.errors import Failure
 from amdcore.proto import deviceplugin_pb2 as api
 from amdcore.proto import deviceplugin_pb2_grpc
 from amdgpu_plugin.access import Access
@@ -20,11 +21,19 @@ Listed = tuple[tuple[str, bool, int | None], ...]  # id, healthy, NUMA node
 
 class Servicer(deviceplugin_pb2_grpc.DevicePluginServicer):
     def __init__(
-        self, resource: str, advertiser: Advertiser, allocator: Allocator, resend: Cell[int]
+        self,
+        resource: str,
+        advertiser: Advertiser,
+        allocator: Allocator,
+        resend: Cell[int],
+        prepare: Callable[[str, Sequence[str]], Awaitable[None]] | None,
     ) -> None:
-        self.resource = resource
+        """With `prepare`, each container of the resource waits for it before it starts."""
+        self.resource, self._prepare = resource, prepare
         self._advertiser, self._allocator, self._resend = advertiser, allocator, resend
-        self.options = api.DevicePluginOptions(get_preferred_allocation_available=True)
+        self.options = api.DevicePluginOptions(
+            get_preferred_allocation_available=True, pre_start_required=prepare is not None
+        )
         self.streams = Cell(0)
         self.sent: Cell[Listed | None] = Cell(None)  # None while nobody listens
 
@@ -99,6 +108,13 @@ class Servicer(deviceplugin_pb2_grpc.DevicePluginServicer):
     async def PreStartContainer(
         self, request: api.PreStartContainerRequest, context: Context
     ) -> api.PreStartContainerResponse:
+        try:
+            if self._prepare:
+                with tracing.span("PreStartContainer", resource=self.resource):
+                    await self._prepare(self.resource, request.devices_ids)
+        except Failure as failure:
+            log.warning("a container cannot start", resource=self.resource, reason=failure)
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(failure))
         return api.PreStartContainerResponse()
 
 
@@ -114,4 +130,9 @@ def _response(access: Access) -> api.ContainerAllocateResponse:
             for p in access.device_nodes
         ],
         cdi_devices=[api.CDIDevice(name=name) for name in access.cdi_names],
+        envs=access.env,
+        mounts=[
+            api.Mount(container_path=m.container_path, host_path=m.host_path, read_only=m.read_only)
+            for m in access.mounts
+        ],
     )

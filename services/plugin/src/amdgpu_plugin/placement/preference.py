@@ -1,6 +1,6 @@
 """From the kubelet's ids to a policy's counts and back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 
 from amdcore.model import Inventory
 from amdgpu_plugin.catalog import Offer
@@ -16,6 +16,11 @@ class Chooser:
         self._ids: dict[str, list[str]] = {}
         for offer in offers.values():
             self._ids.setdefault(offer.gpu.bdf, []).append(offer.id)
+        self._slices: dict[str, list[str]] = {}  # by device
+        for offer in offers.values():
+            if offer.share.vram_limit_bytes:
+                self._slices.setdefault(offer.device.id, []).append(offer.id)
+        self._spread = policy == "spread"
         gpus = [offers[ids[0]].gpu for ids in self._ids.values()]
         self._layout = layout.describe(inventory, gpus, [len(ids) for ids in self._ids.values()])
 
@@ -29,6 +34,8 @@ class Chooser:
         """Answers any request: ids that are unknown or to be avoided only make up the number."""
         chosen = dict.fromkeys(required)
         usable = set(available).difference(chosen, avoid)
+        if together := self._on_one_device(usable, chosen.keys(), size - len(chosen)):
+            return [*chosen, *together]
         free = [[id for id in ids if id in usable] for ids in self._ids.values()]
         request = layout.Request(
             self._layout,
@@ -43,3 +50,13 @@ class Chooser:
                 break
             chosen[id] = None
         return list(chosen)
+
+    def _on_one_device(self, usable: set[str], chosen: Set[str], wanted: int) -> list[str]:
+        """Slices of one device add up to one larger slice, which is what a container wants."""
+        fitting = [
+            free
+            for ids in self._slices.values()
+            if chosen <= set(ids)
+            if len(free := [id for id in ids if id in usable]) >= wanted > 0
+        ]
+        return (max if self._spread else min)(fitting, key=len)[:wanted] if fitting else []
