@@ -13,6 +13,7 @@ class Finding:
     message: str
     # A standing fault takes a new message only with a new subject, so a drifting figure is quiet.
     subject: str = ""
+    patience: float = 0.0  # seconds that it must last, even under a rule with a shorter delay
 
 
 Findings = dict[str, Finding | None]  # None: found well. A rule that is left out is unknown.
@@ -28,7 +29,11 @@ _COUNTED = {
 def presence(inventory: Inventory, bdf: str) -> Findings:
     gpu = inventory.gpu(bdf)
     problems = {problem.code: problem for problem in inventory.problems if problem.bdf == bdf}
-    causes = ("no-drm-device", "not-in-kfd") if gpu else ("other-driver", "unbound", "no-driver")
+    unreadable = any(problem.code == "kfd-unreadable" for problem in inventory.problems)
+    if "not-in-kfd" in problems and not unreadable:
+        # KFD drops every GPU for a moment whenever one of them is repartitioned.
+        return {rules.MISSING: Finding(problems["not-in-kfd"].message, "not-in-kfd", patience=3)}
+    causes = ("no-drm-device",) if gpu else ("other-driver", "unbound", "no-driver")
     if cause := next((code for code in causes if code in problems), None):
         return {rules.MISSING: Finding(problems[cause].message, cause)}
     if gpu is None:

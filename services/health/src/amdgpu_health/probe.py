@@ -107,7 +107,7 @@ class Probe:
         return Reading(
             stuck="the driver refuses to read its sensors" if resetting else "",
             temperatures=temperatures or None,
-            links_down=links and tuple(n for n, state in enumerate(links) if state == 0),
+            links_down=tuple(n for n, state in enumerate(links) if state == 0) if links else None,
             throttled=gpu_metrics.throttled(before, table) or None,
         )
 

@@ -68,7 +68,7 @@ def judged(
             episodes[code] = Episode(began)
             if fault and fault.finding.subject != finding.subject:
                 faults[code] = Fault(finding, fault.first_seen)
-            elif not fault and now - began >= policy.delay(code):
+            elif not fault and now - began >= max(policy.delay(code), finding.patience):
                 faults[code] = Fault(finding, wall - (now - began))
         elif fault and (code not in findings or rules.ALL[code].latches):
             continue  # it stands: not knowing is no sign of health

@@ -62,7 +62,7 @@ class SecondOpinion:
         except (grpc.aio.AioRpcError, OSError) as error:
             log.debug("no answer from the exporter's socket", error=error)
             return ()
-        if exporter.OWN_ANSWER[0] in trailers:
+        if exporter.OWN_ANSWER in list(trailers):
             if sockets.identity(self._path) == identity:
                 self._ours = identity
             return ()

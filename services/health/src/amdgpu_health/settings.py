@@ -96,7 +96,7 @@ class HealthSettings(exporter.ExporterSettings):
 
 def exporter_thresholds(config: Document) -> dict[str, float]:
     key = "GPUConfig.HealthThresholds"
-    names = exporter.lookup(config, key, lambda value: documents.mapping(value, key), {})
+    names = documents.mapping(exporter.lookup(config, key, lambda value: value, None), key)
     return {
         f"ecc.{block}": exporter.lookup(config, f"{key}.{name}", values.count, 0)
         for name in names
