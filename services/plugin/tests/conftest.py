@@ -31,3 +31,28 @@ def state(root):
         return until(met, "the plugin's state")
 
     return wait
+
+
+@pytest.fixture
+def first_list(kubelet):
+    """The healthy ids in the first list that the plugin now running sends."""
+
+    def wait(resource):
+        def sent():
+            plugin = kubelet.plugins.get(resource)
+            return plugin if plugin and plugin.live and plugin.lists else None
+
+        return until(sent, f"a list of {resource}").first_healthy
+
+    return wait
+
+
+@pytest.fixture
+def kill(kubelet):
+    """kill -9, until the kubelet has noticed."""
+
+    def end(plugin):
+        plugin.kill()
+        until(lambda: not any(connection.live for connection in kubelet.plugins.values()))
+
+    return end

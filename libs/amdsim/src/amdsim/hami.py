@@ -38,7 +38,8 @@ def manifest(pod: Pod, node: str, annotated: Mapping[str, str]) -> Json:
         if container.kind == "sidecar":
             described["restartPolicy"] = "Always"
         spec["containers" if container.kind == "app" else "initContainers"].append(described)
-    metadata = {"name": pod.name, "uid": pod.uid, "annotations": dict(annotated)}
+    metadata: Json = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+    metadata["annotations"] = dict(annotated)
     return {"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}
 
 

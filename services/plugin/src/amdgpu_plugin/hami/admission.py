@@ -33,6 +33,7 @@ class Admission:
         self._node_name, self._resource, self._ids = node_name, resource, ids
         self.arrival: Arrival | None = None  # stays None for a static pod
         self.node: Json | None = None
+        self._running: set[arrivals.Name] = set()  # pods that the kubelet lists with devices
 
     @property
     def scheduled(self) -> Arrival | None:
@@ -42,6 +43,7 @@ class Admission:
         (listing, _), pods, self.node = await asyncio.gather(
             self._ledger.refresh(), self._client.pods(quick=True), self._client.node()
         )
+        self._running = {(a.namespace, a.pod) for a in listing.assignments} if listing else set()
         if listing and len(found := self._candidates(pods, listing.pods)) == 1:
             self.arrival = found[0]
             return
@@ -75,7 +77,7 @@ class Admission:
         with suppress(NoRoom):
             if not (booked := booking.book(slot, arrival.limits, self._finds())).trimmed:
                 return booked
-        # The scheduler hears of an end before the kubelet tells us.
+        # The scheduler hears of an end before the kubelet's checkpoint shows it.
         finished = arrivals.finished_init_containers(await self._forget_ended_pods())
         return booking.book(slot, arrival.limits, self._finds(finished))
 
@@ -98,7 +100,9 @@ class Admission:
         return booking.whole_devices(len(self._ids), preferred, free)
 
     async def _forget_ended_pods(self) -> list[Json]:
-        grants, pods = self._ledger.grants.value, await self._client.pods()
+        """Those that both the kubelet and the API server are done with. Returns the node's pods."""
+        grants = [g for g in self._ledger.grants.value if (g.namespace, g.pod) not in self._running]
+        pods = await self._client.pods()
         self._ledger.forget(arrivals.ended(pods, grants))
         return pods
 
