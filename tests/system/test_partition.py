@@ -109,8 +109,8 @@ def test_a_pod_without_a_process_is_waited_for_across_kills(node, kubelet, api, 
     plugin.kill()
     reaches(api, "in-progress", "does not answer")
     service.kill()
-    start("plugin")
-    until(lambda: len(kubelet.registrations) > 1 and kubelet.capacity() == {GPU: 9}, "the plugin")
+    start("plugin").logged("registered with the kubelet")
+    until_equal(kubelet.allocatable, {GPU: 8})
     with pytest.raises(Rejected, match="held"):
         admit(kubelet, "late", node.gpu(1).bdf)
     start("partitioner", *api.flags, PAIR)
@@ -259,3 +259,12 @@ def test_apply_without_a_partitioner_still_waits_for_the_plugins_pods(node, kube
     kubelet.delete("job")
     assert ctl("partition", "apply", "second-only", PAIR).returncode == 0
     until_equal(kubelet.allocatable, {GPU: 9})
+
+
+def test_success_follows_the_slices_of_the_new_partitions(node, kubelet, api, start):
+    start("plugin", *api.flags, "--slices=2")
+    start("partitioner", *api.flags, PAIR)
+    until_equal(lambda: sum(kubelet.allocatable().values()), 4)
+    ask(api, "halves")
+    reaches(api, "success")
+    until_equal(lambda: sum(kubelet.allocatable().values()), 8)

@@ -69,9 +69,11 @@ def test_a_busy_gpu_stops_no_other_and_fails_only_when_the_window_ends(bench):
 
     b.skew += 60
     b.reaches("in-progress", f"busy (EBUSY); held by process {pid}")
+    before = len(b.api.writes())
     b.skew += 28 * 60
     until(lambda: b.writes.count(("0000:05:00.0", "CPX", errno.EBUSY)) > 2, "more tries")
     assert b.api.labels()[status.STATE_LABEL] == "in-progress"
+    assert len(b.api.writes()) == before
     (retrying,) = b.events(status.RETRYING)
     assert retrying["FinalStatus"] == "Partition failed, retrying."
     assert f"process {pid}" in retrying["Reason"]
@@ -188,6 +190,12 @@ def test_removing_the_label_lets_a_run_finish_and_ends_the_watch_for_drift(bench
     b.node.set_mode(1, "DPX")
     until(lambda: not b.partitioner.parts.leases.stated.value.layout, "the layout to be dropped")
     assert b.modes() == [SPX, "DPX/NPS1"]
+    b.api.label({status.STATE_LABEL: None})
+    until(lambda: not b.partitioner.parts.node.metadata.value["labels"], "the labels to go")
+    before = len(b.api.writes())
+    b.ask("typo")
+    b.reaches("failure")
+    assert b.api.writes()[before:] == [("create", "events"), ("patch", "nodes")]
 
 
 def test_drift_is_corrected_and_a_restart_writes_nothing(bench):

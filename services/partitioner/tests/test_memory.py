@@ -182,3 +182,21 @@ def test_a_full_state_directory_delays_only_a_memory_change(bench, root):
     assert (
         json.loads((directory / "partition.json").read_text())["data"]["pending_memory"] == "NPS4"
     )
+
+
+def test_an_edit_that_is_undone_is_a_request_and_not_drift(bench, tmp_path):
+    def save(compute, memory):
+        groups = [{"computePartition": compute, "memoryPartition": memory}]
+        path.write_text(json.dumps({"gpu-config-profiles": {"p": {"profiles": groups}}}))
+
+    path = tmp_path / "config.json"
+    save("SPX", "NPS1")
+    b = bench().start(profiles=path)
+    b.ask("p")
+    b.reaches("success")
+    save("QPX", "NPS4")
+    b.reaches("in-progress", "NPS4 is pending")
+    save("SPX", "NPS1")
+    b.reaches("failure", "blocked")
+    reload(b)
+    b.reaches("in-progress", "NPS1 is pending")

@@ -57,9 +57,10 @@ def outcome(found, inventory, **options):
         SAMPLE.replace("  ", "\t").encode(),
         SAMPLE.lower().encode(),
         SAMPLE.replace(": 2}", ': "2"}').replace("[5, 1]", '["5", "1"]').encode(),
+        SAMPLE.replace(": 2}", ": 2.0}").encode(),
         yaml.safe_dump(json.loads(SAMPLE)).encode(),
     ],
-    ids=["bom", "crlf", "utf-16", "tabs", "lower-case", "quoted", "yaml"],
+    ids=["bom", "crlf", "utf-16", "tabs", "lower-case", "quoted", "point", "yaml"],
 )
 def test_a_file_as_people_save_it_means_the_same(saved):
     found = profiles.parse(saved, "f").profiles

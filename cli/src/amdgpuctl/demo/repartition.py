@@ -12,6 +12,7 @@ from amdsim.waiting import until, until_equal
 
 NODE = "mi300x"
 _WHOLE, _PARTITION = "amd.com/spx_nps1", "amd.com/cpx_nps1"
+_BUSY = "default/batch"
 _PROFILE = Profile((Group("SPX", "NPS1", 6), Group("CPX", "NPS1")))
 
 
@@ -36,7 +37,7 @@ def play(stage: Stage) -> None:
             current = answer.status
             if current.state != "in-progress":
                 changes.show(current)
-            elif "default/batch" in current.message and "GPU 6" not in current.message:
+            elif _BUSY in current.message and _BUSY in kubelet.pods:
                 changes.show(current)
                 until_equal(kubelet.allocatable, {_WHOLE: 6, _PARTITION: 8})
                 stage.show_allocatable()

@@ -54,12 +54,18 @@ class ComputeChange:
             return f"{ANY_PROCESS}; held by {plugin.processes(sorted(pids))}{advice}"
         return f"{gate.refusal}, and lists no process on it"
 
+    def _untried(self, target: Target) -> bool:
+        return not self._gates[target.gpu.bdf].refusal
+
     async def _flip(self, plan: Plan, due: Sequence[Target], pids: frozenset[int]) -> Step | None:
         parts, record = self._parts, self._parts.journal.record
         with parts.hardware.lock() as lock:
             if lock is None:
                 return None
             record.wrote = True
+            # A retry leaves the message alone, so that it costs no write to the API server.
+            if new := {t.gpu.bdf: f"changing to {t.wanted}" for t in due if self._untried(t)}:
+                record.status.message = summary(plan, new)
             await parts.journal.commit()
             with tracing.span("partition.compute", gpus=len(due)):
                 results = await parts.hardware.set_compute(due, lambda bdf: not parts.obstacle(bdf))

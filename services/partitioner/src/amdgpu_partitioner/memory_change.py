@@ -44,6 +44,8 @@ class MemoryChange:
 
     async def _switch(self, plan: Plan, lock: int, gate: Gate, pids: frozenset[int]) -> Step:
         parts = self._parts
+        if not gate.refusal:
+            parts.journal.record.status.message = f"changing the memory mode to {plan.new_memory}"
         fault = None if self._written else await self._request(plan)
         if fault and not fault.passing:
             return Step(fault.message, failed=True)

@@ -60,7 +60,7 @@ class PluginView:
         if self.state is None:
             return f"the plugin: {SILENT}" if self.expected else ""
         if hold_id not in self.state.confirmed_holds:
-            return "the plugin to withdraw it"
+            return "the plugin to confirm the hold"
         if not self.state.complete:
             return "the kubelet to say which pods hold GPUs"
         return some(map(pod_name, self.users(bdf)))

@@ -71,7 +71,7 @@ def plan(
     if pending and profile.groups[0].memory != pending:
         message = (
             f"blocked: the driver holds a request for {pending} that cannot be cancelled. "
-            "Reload amdgpu or reboot; this request then goes ahead"
+            "Reload amdgpu or reboot first"
         )
         return Refusal(status.FAILED, message)
     made = Plan(tuple(_target(n, gpu, groups.get(n)) for n, gpu in enumerate(inventory.gpus)))

@@ -147,7 +147,7 @@ def _list(value: Document, where: str) -> list[Document]:
 
 def _count(value: Document, where: str) -> int:
     try:
-        return values.count(value)
+        return values.count(re.sub(r"\.0+$", "", values.text(value)))
     except ValueError as error:
         raise _WrongType(f"{where}: {str(error)[:200]}") from None
 

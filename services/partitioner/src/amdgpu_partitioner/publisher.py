@@ -11,7 +11,7 @@ from amdcore.errors import Failure
 from amdcore.kube import ApiError, Json
 from amdcore.kube_node import KubeNode
 from amdcore.proto.holds_pb2 import PartitionStatus
-from amdgpu_partitioner import planning, status
+from amdgpu_partitioner import planning, requests, status
 from amdgpu_partitioner.planning import Plan, Target
 from amdgpu_partitioner.settings import PartitionerSettings
 
@@ -83,6 +83,15 @@ class Publisher:
         shown = self._node.metadata.value
         if current is None or shown is None:
             return True
+        if asked := requests.asked(shown["labels"], shown["annotations"], self._settings):
+            if (asked.source, asked.profile, asked.id) != (
+                current.source,
+                current.profile,
+                current.request,
+            ):
+                return True  # about to be replaced, and would read as the new request's answer
+        elif current.source == status.LABEL and status.STATE_LABEL not in shown["labels"]:
+            return True  # someone has tidied the node up
         wanted = {
             "labels": {status.STATE_LABEL: current.state},
             "annotations": {status.STATUS_ANNOTATION: status.annotation(current)},

@@ -130,6 +130,8 @@ class Reconciler:
         digest = profile.digest if isinstance(profile, Profile) else ""
         if digest != record.status.digest:
             record.status.digest = digest
+            if digest not in ("", record.achieved):
+                record.achieved = ""  # a return to the earlier content is a change, not drift
             self._open("checking the profile")
         plan = profile if isinstance(profile, Refusal) else await self._plan(profile)
         if isinstance(plan, Refusal) and not plan.passing:

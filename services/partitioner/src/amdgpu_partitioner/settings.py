@@ -58,7 +58,7 @@ class PartitionerSettings(Settings):
     )
     partition_dbus_socket: Path | None = setting(
         None,
-        values.path,
+        lambda value: values.path(value) if values.text(value) else None,
         "the system bus, for the profile file's units (default: the host's; none under a prefix)",
     )
     operating_mode: str = setting(
