@@ -46,10 +46,18 @@ def test_synthetic_tables_have_the_kernels_sizes():
 def test_every_instinct_version_gives_each_field_from_its_own_place(version):
     names = {
         **{n: n for n in ("junction", "memory", "power", "energy", "recoveries", "replays")},
-        "gfx": "gfx_activity", "umc": "umc_activity", "speed": "pcie_speed",
-        "traffic": "pcie_traffic", "bandwidth": "pcie_bandwidth", "rollovers": "rollovers",
-        "read": "xgmi_read", "written": "xgmi_written", "gfxclk": "gfx_clock",
-        "socclk": "soc_clock", "vclk": "video_clock", "dclk": "data_clock",
+        "gfx": "gfx_activity",
+        "umc": "umc_activity",
+        "speed": "pcie_speed",
+        "traffic": "pcie_traffic",
+        "bandwidth": "pcie_bandwidth",
+        "rollovers": "rollovers",
+        "read": "xgmi_read",
+        "written": "xgmi_written",
+        "gfxclk": "gfx_clock",
+        "socclk": "soc_clock",
+        "vclk": "video_clock",
+        "dclk": "data_clock",
         "uclk": "memory_clock",
     }
     if version >= "1.5":

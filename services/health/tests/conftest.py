@@ -8,7 +8,7 @@ import pytest
 from amdcore import holds, settings
 from amdcore.host import Host
 from amdcore.proto.verdicts_pb2 import AcknowledgeRequest, Verdicts
-from amdgpu_health import announcements, probe
+from amdgpu_health import announcements, probes
 from amdgpu_health.archive import Archive
 from amdgpu_health.monitor import Monitor
 from amdgpu_health.servicer import HealthServicer
@@ -60,7 +60,7 @@ class Bench:
 
 @pytest.fixture
 def bench(make_node, monkeypatch):
-    monkeypatch.setattr(probe, "_PATIENCE", 60)
+    monkeypatch.setattr(probes, "_PATIENCE", 60)
     with ExitStack() as stack:
 
         def make(*flags, node="mi300x-pair", before=()):

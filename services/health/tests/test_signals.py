@@ -2,15 +2,16 @@
 
 import errno
 import threading
+from pathlib import Path
 
 import pytest
 
 from amdcore import store, streams
-from amdcore.driver import sysfs
+from amdcore.driver import ras, sysfs
 from amdcore.proto import holds_pb2
-from amdgpu_health import probe
+from amdgpu_health import probes
 from amdsim.files.telemetry import Sensors
-from amdsim.tree import Hang
+from amdsim.waiting import until
 
 OLD_DRIVER = 'kernel: "6.12"\ngpus: [{model: mi300x, at: [05, 85], hive: a}]'
 LATCHING = {
@@ -181,29 +182,53 @@ def test_sensors_that_keep_refusing_are_a_reset_that_does_not_end(bench, monkeyp
 
 def test_a_hung_gpu_costs_one_thread_and_hides_no_other_fault(bench, monkeypatch):
     b = bench()
-    monkeypatch.setattr(probe, "_PATIENCE", 0.05)
+    monkeypatch.setattr(probes, "_PATIENCE", 0.05)
     threads = threading.active_count()
     b.do("hang 0")
     b.do("ecc 1")
-    while (b.look(30), b.codes(1)) != (["reset"], ["ecc"]):
-        pass
+    until(lambda: (b.look(30), b.codes(1)) == (["reset"], ["ecc"]))
     for _ in range(20):
         b.look()
-    assert threading.active_count() <= threads + 4
+    until(lambda: threading.active_count() <= threads + 1)
     b.do("hang 0 off")
 
 
-def test_a_sleeping_gpu_is_healthy_and_its_sensors_are_not_touched(bench):
+def test_a_gpu_whose_ras_reads_are_slow_is_not_taken_for_hung(bench, monkeypatch):
+    b, answer, read = bench(), threading.Semaphore(0), ras.read_ecc
+    monkeypatch.setattr(probes, "_PATIENCE", 0.01)
+    monkeypatch.setattr(ras, "read_ecc", lambda device: answer.acquire() and read(device))
+    b.do("ecc 0")
+    for _ in range(20):
+        b.look(5)
+        answer.release(2)
+        until(lambda: not b.monitor._probes._rounds._busy)
+    answer.release(2)
+    assert b.codes() == ["ecc"]
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The names of the files that are read."""
+    names, read = [], sysfs.read_bytes
+    monkeypatch.setattr(
+        sysfs, "read_bytes", lambda path: names.append(Path(path).name) or read(path)
+    )
+    return names
+
+
+def test_a_sleeping_gpu_is_healthy_and_its_sensors_are_not_touched(bench, reads):
     b = bench(node="gpus: [{model: rx7800xt, at: [05], suspended: true}]")
-    with b.node.changing():
-        b.node.gpu(0).files |= {"gpu_metrics": Hang(), "hwmon/hwmon20/temp1_input": Hang()}
+    reads.clear()
     assert [b.look(), b.look(3600)] == [[], []]
+    assert set(reads) <= {"generation_id", "runtime_status"}
 
 
-def test_a_gpu_that_may_sleep_is_left_idle_long_enough(bench):
-    b = bench(node="gpus: [{model: rx7800xt, at: [05], files: {power/control: auto}}]")
-    b.do("hang 0")
-    assert [b.look(), b.look(61)] == [[], []]
+@pytest.mark.parametrize(("control", "times"), [("auto", 1), ("on", 3)])
+def test_a_gpu_that_may_sleep_is_left_idle_long_enough(bench, reads, control, times):
+    b = bench(node=f"gpus: [{{model: rx7800xt, at: [05], files: {{power/control: {control}}}}}]")
+    b.look()
+    b.look()
+    assert reads.count("gpu_metrics") == times
 
 
 @pytest.mark.parametrize("node", ["rdna", "apu", "virtual", "mi300a", "mixed"])

@@ -138,3 +138,15 @@ def test_the_exporters_partitions_are_matched_to_their_gpu(bench):
     states = [metricssvc_pb2.GPUState(Device=d, Health=h) for d, h in (listed | {"": ""}).items()]
     found = second_opinion.by_gpu(states, inventory)
     assert {bdf: bool(finding) for bdf, finding in found.items()} == {"0000:05:00.0": True}
+
+
+@pytest.mark.parametrize("content", ["", '{"GPUConfig": {"HealthThresholds": 3}}', "{"])
+def test_a_faulty_edit_of_config_json_leaves_the_thresholds_as_they_were(bench, tmp_path, content):
+    path = tmp_path / "c.json"
+    path.write_text('{"GPUConfig": {"HealthThresholds": {"GPU_ECC_UNCORRECT_UMC": 2}}}')
+    b = bench(f"--exporter-config={path}", before=["ecc 0 2"])
+    (tmp_path / "new").write_text(content)
+    (tmp_path / "new").rename(path)
+    b.monitor.config._reload()
+    assert b.look() == []
+    assert b.monitor.config.problem.value.startswith(f"{path}: ")

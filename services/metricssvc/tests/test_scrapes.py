@@ -144,6 +144,7 @@ def test_throttling_is_a_share_of_the_samples_between_readings(scraper):
 
 
 def test_a_sleeping_gpu_is_not_woken(scraper):
+    """A read of a file that would wake it hangs, which would cost the GPU its series."""
     s = scraper("gpus: [{model: rx7800xt, at: [05], suspended: true}]")
     waking = ("gpu_metrics", "hwmon/hwmon20/temp1_input", "gpu_busy_percent", "pp_dpm_sclk")
     with s.node.changing():

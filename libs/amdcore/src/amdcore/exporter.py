@@ -114,6 +114,8 @@ class ConfigFile(Generic[T]):
         try:
             document = documents.load(self._path) if seen else None
             source = f"{self._path}: "
+            if seen and document is None:  # perhaps caught half written
+                raise BadInput("it is empty; for the defaults, write {}")
             self.config.set(self._parse(document))
         except BadInput as error:
             self.problem.set(f"{source}{error}; the file is ignored until that is mended")

@@ -15,7 +15,8 @@ from amdcore.model import Gpu
 from amdcore.proto.verdicts_pb2 import Verdicts
 from amdgpu_health import findings, record, roster, rules, second_opinion, strays, verdicts
 from amdgpu_health.findings import Finding, Findings
-from amdgpu_health.probe import Probes, Reading
+from amdgpu_health.probe import Reading
+from amdgpu_health.probes import Probes
 from amdgpu_health.record import Record
 from amdgpu_health.settings import HealthSettings, exporter_thresholds
 
@@ -63,9 +64,7 @@ class Monitor:
     async def poll(self, thorough: bool, urgent: Collection[str] = ()) -> None:
         async with self._polling:
             suspects = {r.bdf for r in self.records if r.episodes or r.bdf in urgent}
-            if gpus := self.inventory.value.gpus:
-                read = partial(self._probes.read, gpus, thorough, suspects)
-                self._readings = await off_loop(read)
+            self._readings = await self._probes.read(self.inventory.value.gpus, thorough, suspects)
             if thorough:
                 self._strays = await self._find_strays()
             ended = self._held - self._holds_in_force()

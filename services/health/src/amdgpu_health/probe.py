@@ -1,19 +1,17 @@
-"""Reads each GPU's health signals from sysfs, on threads, so that one that hangs is alone."""
+"""Reads one GPU's health signals from sysfs. Any read may hang, so it runs on a thread."""
 
 import errno
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
-from amdcore.deadline import Readers
 from amdcore.driver import gpu_metrics, ras, sensors, sysfs
 from amdcore.driver.gpu_metrics_layouts import RESIDENCIES
 from amdcore.host import Host
 from amdcore.model import Gpu
 
-_PATIENCE = 0.5
 _REFUSALS = (errno.EPERM, errno.EBUSY)  # how the driver answers during a reset
 _FIELDS = frozenset({"xgmi_status", "samples", *RESIDENCIES})
 _EVENTS = {
@@ -37,7 +35,6 @@ class Reading:
     drm_gone: bool = False
 
 
-_SILENT = Reading(stuck="reads of its sysfs files hang")
 _ASLEEP = Reading(stuck="", temperatures=(), throttled={})
 
 
@@ -127,27 +124,3 @@ def _logged(events: str, aer: str) -> tuple[tuple[str, int], ...]:
     found = [(_EVENTS[name], count) for name, count in ras.parse_events(events).items()]
     fatal = ras.parse_aer(aer)
     return (*found, *([] if fatal is None else [("aer.fatal", fatal)]))
-
-
-class Probes:
-    """Blocking, for one caller at a time."""
-
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._probes: dict[str, Probe] = {}
-        self._readers: Readers[None] = Readers()
-
-    def read(
-        self, gpus: Iterable[Gpu], thorough: bool, suspects: set[str]
-    ) -> dict[str, tuple[Gpu, Reading]]:
-        """`suspects` are read in full even if that keeps them awake."""
-        old, self._probes = self._probes, {}
-        for gpu in gpus:
-            kept = old.get(gpu.bdf)
-            self._probes[gpu.bdf] = kept if kept and kept.gpu is gpu else Probe(self._host, gpu)
-        jobs = {b: partial(p.read, thorough, b in suspects) for b, p in self._probes.items()}
-        self._readers.run(jobs, _PATIENCE)
-        found = {}
-        for bdf, probe in self._probes.items():
-            found[bdf], probe.unread = (probe.gpu, probe.unread or _SILENT), None
-        return found

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from amdcore.driver import gpu_metrics_layouts as layouts
 
@@ -96,11 +97,16 @@ def _fixed(
 def _tagged(body: bytes, only: Container[str] | None) -> Fields:
     found, offset = {}, 8
     for _ in range(struct.unpack_from("<i", body, 4)[0]):
-        (tag,) = _TAG.unpack_from(body, offset)
-        length, name, code = tag & 0x3FF, layouts.TAGS.get(tag >> 10 & 0x3FF), tag >> 20 & 0xF
-        kind = _TAG_TYPES[code]
-        wanted = name and (only is None or name in only)
-        if name and wanted and (values := _values(body, offset + 8, kind, length)):
-            found[name] = values
-        offset += 8 + length * _WIDTHS[kind]
-    return found
+        name, code, length, size = _record(body[offset : offset + 8])
+        if name and (only is None or name in only):
+            found[name] = _values(body, offset + 8, code, length)
+        offset += size
+    return {name: values for name, values in found.items() if values}
+
+
+@lru_cache(maxsize=256)
+def _record(head: bytes) -> tuple[str | None, str, int, int]:
+    """A record's name, type, number of values and size."""
+    (tag,) = _TAG.unpack(head)
+    length, code = tag & 0x3FF, _TAG_TYPES[tag >> 20 & 0xF]
+    return layouts.TAGS.get(tag >> 10 & 0x3FF), code, length, 8 + length * _WIDTHS[code]
