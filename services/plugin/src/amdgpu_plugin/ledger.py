@@ -114,12 +114,11 @@ class Ledger:
             if since > asked or not covered(grant, known, listed)
         }
         self._ended &= {g.pod_uid for g in (*known, *(g for g, _ in self._pending.values()))}
-        before = {(grant.pod, grant.ids) for grant in self._known}
+        before = {(grant.pod, grant.container, grant.ids) for grant in self._known}
         for grant in known:
-            if grant.pod and (grant.pod, grant.ids) not in before:
-                log.info(
-                    "granted", to=grant.holder, container=grant.container, ids=",".join(grant.ids)
-                )
+            if grant.pod and (grant.pod, grant.container, grant.ids) not in before:
+                ids, devices = ",".join(grant.ids), ",".join(s.device_id for s in grant.shares)
+                log.info("granted", to=grant.holder, container=grant.container, ids=ids, on=devices)
         self._known = attribution.with_pids(self._host, known)
         self._publish()
         self._refresh_checkpoint(listing, [g for g in known if (g.namespace, g.pod) not in running])
