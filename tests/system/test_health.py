@@ -7,9 +7,9 @@ import grpc
 import pytest
 from google.protobuf.empty_pb2 import Empty
 
-from amdcore import exporter, sockets
+from amdcore import exporter, holds, sockets, store, streams
 from amdcore.host import Host
-from amdcore.proto import metricssvc_pb2, metricssvc_pb2_grpc
+from amdcore.proto import holds_pb2, metricssvc_pb2, metricssvc_pb2_grpc
 from amdgpuctl import health_client
 from amdsim import verbs
 from amdsim.simulation import Simulation
@@ -99,6 +99,24 @@ def test_a_vanished_gpu_is_announced_once_the_api_server_allows_it(make_node, ap
     until_equal(api.labels, {"metricsexporter.amd.com.gpu.0.state": "unhealthy"})
     node.plug(0)
     until_equal(lambda: [e["reason"] for e in api.events()], ["AMDGPUMissing", "AMDGPURecovered"])
+
+
+def test_a_driver_reload_under_a_hold_is_no_fault(root, make_node, start):
+    node, host = make_node(), Host(root)
+    held = [holds_pb2.Hold(id=bdf, bdf=bdf, expires=holds.now() + 600) for bdf in (FIRST, SECOND)]
+    store.write_message(
+        streams.holds_file(host), holds_pb2.Holds(boot_id=host.boot_id(), holds=held)
+    )
+    health, metrics = start("health", *QUICK), host.socket("metricssvc")
+    start("metricssvc", "--listen=off")
+    health.logged("judging")
+    node.unload_driver()
+    until(lambda: not health_client.state(host)[0].inventory.gpus)
+    with node.changing():
+        node.load_driver()
+        node.set_mode(1, "CPX")
+    until_equal(lambda: listed(metrics), ["healthy"] * 9)
+    assert "event=" not in health.log
 
 
 def test_a_cordon_survives_a_kill_and_an_ack(root, make_node, start, ctl):
