@@ -5,7 +5,9 @@ from pathlib import Path
 
 def test_the_demo_shows_what_pods_got_and_leaves_nothing_behind(ctl, root):
     done = ctl("demo")
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
+    for shown in ("0:72-143", "uncorrectable ECC", "waiting for pod default/batch", "success: "):
+        assert shown in done.stdout
     training = next(line for line in done.stdout.splitlines() if line.startswith("training"))
     assert training.split()[-4:] == ["renderD128", "renderD136", "renderD144", "renderD152"]
     assert not list(root.iterdir())

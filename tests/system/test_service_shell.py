@@ -17,12 +17,17 @@ from amdsim.waiting import until, until_equal
 
 SERVICES = {
     "plugin": "amdgpu.node.v1.PluginService",
+    "partitioner": "amdgpu.node.v1.PartitionerService",
+    "health": "amdgpu.node.v1.HealthService",
+    "metricssvc": "metricssvc.MetricsService",
 }
 
 
 @pytest.mark.parametrize("name", SERVICES)
 def test_socket_probes_logs_and_shutdown(name, make_node, kubelet, start, root):
     make_node("mi300x-pair")
+    if name == "metricssvc":
+        start("health")  # its source of the inventory
     service = start(name, "--listen=127.0.0.1:0", "--log-format=json", "-v=5")
     until_equal(lambda: service.get("/readyz")[0], 200)
     assert [service.get(path)[0] for path in ("/healthz", "/metrics", "/other")] == [200, 200, 404]

@@ -11,7 +11,7 @@ import pytest
 from amdcore import directory_watch, logs, sockets, store, streams
 from amdcore.cell import Cell
 from amdcore.host import Host
-from amdcore.proto import holds_pb2, holds_pb2_grpc
+from amdcore.proto import holds_pb2, holds_pb2_grpc, verdicts_pb2
 
 
 def run(coroutine):
@@ -132,3 +132,12 @@ def test_foreign_text_cannot_forge_a_log_line_and_a_lasting_state_is_said_once(
     (line,) = capsys.readouterr().err.splitlines()
     assert line.isprintable()
     assert json.dumps(pod) in line
+
+
+def test_verdicts_start_from_the_newest_copy_that_is_whole(root):
+    main, twin, spare = streams.verdicts_copies(Host(root))
+    store.write_message(twin, verdicts_pb2.Verdicts(revision=1))
+    main.write_text("{")
+    assert streams.verdicts(Host(root)).state.value.verdicts.revision == 1
+    store.write_message(spare, verdicts_pb2.Verdicts(revision=2))
+    assert streams.verdicts(Host(root)).state.value.verdicts.revision == 2

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from amdcore.errors import Failure
 from amdgpuctl import output
-from amdgpuctl.demo import allocation
+from amdgpuctl.demo import allocation, fault, repartition, slices
 from amdgpuctl.demo.stage import Stage
 
-SCENES = (allocation,)
+SCENES = (allocation, slices, fault, repartition)
 
 
 def play(parent: str | None) -> None:

@@ -5,7 +5,9 @@ and keeps the last state meanwhile. Verdicts and holds start from their files, b
 or a reboot stops every service at once.
 """
 
+import asyncio
 from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -42,6 +44,12 @@ class Follower(Generic[T]):
                     await self._follow()
                 await directory.wait(_RETRY)
 
+    async def caught_up(self, timeout: float) -> None:
+        """Waits for a running owner's state, which is newer than a file it could not write."""
+        if sockets.is_served(self._path):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.live.until(bool), timeout)
+
     async def _follow(self) -> None:
         try:
             async with sockets.connect(self._path) as channel:
@@ -59,6 +67,11 @@ def verdicts_file(host: Host) -> Path:
     return host.state_dir / "verdicts.json"
 
 
+def verdicts_copies(host: Host) -> tuple[Path, Path, Path]:
+    """The file, its twin, and a spare that exists while the state directory cannot be written."""
+    return verdicts_file(host), host.state_dir / "health.json", host.run_dir / "health.json"
+
+
 def holds_file(host: Host) -> Path:
     return host.state_dir / "holds.json"
 
@@ -69,7 +82,8 @@ def grants_file(host: Host) -> Path:
 
 def verdicts(host: Host) -> Follower[verdicts_pb2.WatchVerdictsResponse]:
     request = verdicts_pb2.WatchVerdictsRequest()
-    stored = _stored(verdicts_file(host), verdicts_pb2.Verdicts)
+    copies = (_stored(path, verdicts_pb2.Verdicts) for path in verdicts_copies(host))
+    stored = max(filter(None, copies), key=lambda copy: copy.revision, default=None)
     return Follower(
         host.socket("health"),
         lambda channel: verdicts_pb2_grpc.HealthServiceStub(channel).WatchVerdicts(request),

@@ -20,8 +20,7 @@ _RETRY = 2.0
 
 class Archive:
     def __init__(self, host: Host) -> None:
-        self._paths = (streams.verdicts_file(host), host.state_dir / "health.json")
-        self._spare = host.run_dir / "health.json"
+        *self._paths, self._spare = streams.verdicts_copies(host)
         self._lock = asyncio.Lock()
         self.damage: list[str] = []
         self.trouble: Cell[str | None] = Cell(None)

@@ -1,6 +1,7 @@
-"""Keeps an inventory current. sysfs sends no events for KFD, so a cheap fingerprint is polled."""
+"""Keeps an inventory current. sysfs sends no events for KFD, so generation_id is polled."""
 
 import asyncio
+import itertools
 import time
 
 from amdcore import logs
@@ -12,11 +13,11 @@ from amdcore.host import Host
 from amdcore.model import Inventory
 
 log = logs.get(__name__)
-_POLL = 0.5
+_POLL, _POLLS_PER_FINGERPRINT = 0.5, 4
 _SETTLE, _SETTLE_PATIENCE = 0.05, 1.5
 _WHILE_REBUILDING = ("not-in-kfd", "missing-partitions", "kfd-unreadable", "unsettled", "duplicate")
 # Some changes move no fingerprint: a read that works again, a new firmware file.
-_RESCAN, _RESCAN_WHEN_UNREADABLE = 60.0, 2.0
+_RESCAN, _RESCAN_WHEN_UNREADABLE = 300.0, 2.0
 _PASSING = ("unreadable", "unsettled", "kfd-unreadable", "kfd-refused", "no-drm-device")
 
 
@@ -41,7 +42,7 @@ class InventoryFollower:
         """For callers that must not act on an inventory from before a change."""
         async with self._lock:
             generation, fingerprint = kfd.generation_id(self._host), self._scanner.fingerprint()
-            if force or fingerprint != self._seen:
+            if force or (generation, fingerprint) != (self._generation, self._seen):
                 inventory = await self._settled()
                 self._generation, self._seen = generation, fingerprint
                 self._scanned = time.monotonic()
@@ -65,11 +66,13 @@ class InventoryFollower:
         return inventory
 
     async def run(self) -> None:
-        while True:
+        for turn in itertools.count():
             await asyncio.sleep(_POLL)
             passing = any(problem.code in _PASSING for problem in self.inventory.value.problems)
             period = _RESCAN_WHEN_UNREADABLE if passing else _RESCAN
-            await self.refresh(force=time.monotonic() - self._scanned > period)
+            due = time.monotonic() - self._scanned > period
+            if due or self.outdated or turn % _POLLS_PER_FINGERPRINT == 0:
+                await self.refresh(force=due)
 
 
 def _half_built(old: Inventory, new: Inventory) -> bool:
