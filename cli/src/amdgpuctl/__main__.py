@@ -5,7 +5,7 @@ import signal
 import sys
 
 from amdcore.errors import Failure
-from amdgpuctl import arguments
+from amdgpuctl import arguments, routing
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
     parser = arguments.parser()
     chosen = parser.parse_args()
     try:
-        code = chosen.run(chosen)
+        code = routing.dispatch(chosen, sys.argv[1:])
         sys.stdout.flush()
     except Failure as failure:
         from amdgpuctl.output import printable

@@ -10,7 +10,7 @@ from amdcore import sockets
 from amdcore.driver.scan import Scanner
 from amdcore.host import Host
 from amdcore.model import Inventory
-from amdcore.proto import grants_pb2, grants_pb2_grpc
+from amdcore.proto import grants_pb2, grants_pb2_grpc, holds_pb2, verdicts_pb2
 
 T = TypeVar("T")
 _TIMEOUT = 5.0
@@ -20,6 +20,8 @@ _TIMEOUT = 5.0
 class Snapshot:
     inventory: Inventory
     plugin: grants_pb2.WatchGrantsResponse | None  # None when it does not answer
+    verdicts: verdicts_pb2.Verdicts | None = None
+    partition: holds_pb2.PartitionStatus | None = None  # of the last request
 
 
 def first(
@@ -39,4 +41,10 @@ def grants(host: Host) -> grants_pb2.WatchGrantsResponse | None:
 
 
 def snapshot(host: Host) -> Snapshot:
-    return Snapshot(Scanner(host).scan(), grants(host))
+    from amdgpuctl import health_client
+    from amdgpuctl.partition import node
+
+    inventory = Scanner(host).scan()
+    request = node.record(host, inventory).status
+    verdicts = health_client.state(host)[0].verdicts
+    return Snapshot(inventory, grants(host), verdicts, request if request.state else None)

@@ -14,7 +14,7 @@ def register(commands: arguments.Commands) -> None:
     arguments.command(sim, "list", "list the built-in nodes", list_nodes, query=True)
     added = arguments.command(sim, "run", "keep a simulated node running under --host-root", run)
     added.add_argument(
-        "node", metavar="NODE", help="a built-in node, a description file or a capture"
+        "source", metavar="NODE", help="a built-in node, a description file or a capture"
     )
     added.add_argument("--no-kubelet", action="store_true", help="for use with a real kubelet")
     added = arguments.command(
@@ -46,7 +46,7 @@ def run(chosen: Namespace) -> int:
 
     from amdsim import control, node, simulation
 
-    root, machine = _root(chosen), node.load(chosen.node)
+    root, machine = _root(chosen), node.load(chosen.source)
     with (
         simulation.simulate(machine, root, kubelet=not chosen.no_kubelet) as sim,
         control.serving(sim),

@@ -7,7 +7,14 @@ from amdgpuctl import arguments
 
 def register(commands: arguments.Commands) -> None:
     added = arguments.command(commands, "status", "show the GPUs and their use", run, query=True)
-    added.add_argument("--devices", action="store_true", help="one row per partition")
+    added.add_argument("--devices", action="store_true", help="one row per partition of one node")
+    added.set_defaults(fleet=fleet)
+
+
+def fleet(chosen: Namespace) -> int:
+    from amdgpuctl.fleet import overview
+
+    return overview.status(chosen)
 
 
 def run(chosen: Namespace) -> int:

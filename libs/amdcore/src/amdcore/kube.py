@@ -23,7 +23,7 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 _METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
-_WATCH_SECONDS = 300
+_WATCH_SECONDS, _PAGE = 300, 500
 
 
 class ApiError(Failure):
@@ -66,6 +66,17 @@ class Api:
         except ValueError:
             raise ApiError(verb, path, 0, "its reply is not JSON") from None
         return answer
+
+    def items(self, path: str, query: Mapping[str, str] | None = None) -> list[Json]:
+        """A whole list, fetched in pages. Raises ApiError."""
+        found: list[Json] = []
+        asked = {"limit": str(_PAGE), **(query or {})}
+        while True:
+            page = self.call("list", path, query=asked, timeout=60)
+            found += page.get("items") or ()
+            if not (token := (page.get("metadata") or {}).get("continue")):
+                return found
+            asked["continue"] = token
 
     def events(self, path: str, query: Mapping[str, str]) -> Iterator[Json]:
         """One watch, until the server ends it. Raises ApiError."""
@@ -123,6 +134,8 @@ class Api:
             "Content-Type": content_type,
             "User-Agent": "amdgpu-k8s",
         }
+        if verb == "list":
+            headers["Accept-Encoding"] = "gzip"
         # Asking each time is what picks up a rotated token.
         for entry in client.configuration.auth_settings().values():
             headers[entry["key"]] = entry["value"]

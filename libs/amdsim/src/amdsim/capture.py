@@ -6,7 +6,6 @@ A capture is a directory with any of `topology/`, `topology.tar.gz`, `kfd/topolo
 
 import os
 import re
-import tarfile
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +14,9 @@ from amdcore.errors import BadInput
 from amdsim.files import kfd
 from amdsim.machine import OLD_KERNEL, Machine, SimGpu, Slot, digest
 from amdsim.models import MODELS, Model
+from amdsim.replay import read_archive
 from amdsim.tree import Files
 
-_FILE_LIMIT, _TOTAL_LIMIT, _COUNT_LIMIT = 1 << 20, 64 << 20, 50_000
 _Properties = dict[str, int]
 
 
@@ -31,24 +30,6 @@ def load(directory: Path) -> Machine:
     if not machine.gpus:
         raise BadInput(f"{directory} holds neither a KFD topology with a GPU nor a card<n>/device")
     return machine
-
-
-def read_archive(path: Path) -> dict[str, bytes]:
-    """The regular files of a tar archive. Nothing is extracted, and sizes are bounded."""
-    files, total = {}, 0
-    try:
-        with tarfile.open(path) as archive:
-            for count, member in enumerate(archive):
-                name, total = os.path.normpath(member.name), total + member.size
-                if name.startswith(("/", "..")):
-                    raise BadInput(f"{path}: {member.name!r} lies outside the archive's directory")
-                if member.size > _FILE_LIMIT or total > _TOTAL_LIMIT or count > _COUNT_LIMIT:
-                    raise BadInput(f"{path} is too large for a capture")
-                if member.isfile() and (content := archive.extractfile(member)):
-                    files[name] = content.read()
-    except (tarfile.TarError, OSError, EOFError) as error:
-        raise BadInput(f"{path} is not a readable archive: {error}") from None
-    return files
 
 
 def _read_directory(base: Path) -> dict[str, bytes]:

@@ -8,20 +8,22 @@ from pathlib import Path
 
 from amdcore import documents
 from amdcore.errors import BadInput
-from amdsim import capture, description
+from amdsim import capture, description, replay
 from amdsim.files import render_all
 from amdsim.machine import Machine, SimGpu, Workload
 from amdsim.tree import Tree
 
 
 def load(source: str | Path) -> Machine:
-    """From the name of a built-in description, a description file or a capture's directory."""
+    """From the name of a built-in description, a description file or a capture."""
     known = description.built_in()
     path = known.get(str(source), Path(source))
     if path.is_dir():
         return capture.load(path)
     if not path.exists():
         raise BadInput(documents.unknown("node", str(source), known))
+    if replay.is_archive(path):
+        return replay.load(path)
     return description.parse(documents.load(path), str(path))
 
 
@@ -52,6 +54,10 @@ class Node:
         for index, gpu in enumerate(self.machine.gpus):
             if str(which) in (str(index), gpu.bdf):
                 return gpu
+        if not self.machine.gpus and self.machine.files:
+            raise BadInput(
+                "a replayed capture shows its files as they were; its GPUs cannot change"
+            )
         raise BadInput(f"no GPU {which!r}; give a BDF or an index below {len(self.machine.gpus)}")
 
     def unbind(self, which: int | str) -> None:

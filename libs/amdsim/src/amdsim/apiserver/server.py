@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from amdsim.apiserver import exec
 from amdsim.apiserver.objects import Json, Key, Objects, Refused, matches
 
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
@@ -24,6 +25,8 @@ class ApiServer:
         self.forbidden: set[tuple[str, str]] = set()
         self.down = False  # drops every connection
         self.on_evict: Callable[[Key], object] = self.objects.delete  # may raise Refused(429)
+        # The environment of the local process that stands for an exec, by pod and container.
+        self.containers: dict[tuple[str, str], dict[str, str]] = {}
         self.objects.create(
             "nodes", "", {"metadata": {"name": node_name}, "spec": {}, "status": {}}
         )
@@ -81,6 +84,11 @@ class ApiServer:
             raise Refused(
                 403, f'{resource} is forbidden: User "sim" cannot {verb} resource "{request[1]}"'
             )
+        if sub == "exec":
+            if (name, query["container"]) not in self.containers:
+                raise Refused(400, f"container {query['container']} is not valid for pod {name}")
+            words = [word for key, word in parse_qsl(address.query, True) if key == "command"]
+            return {"command": words, "env": self.containers[name, query["container"]]}
         if sub == "eviction":
             self.objects.get(key)
             self.on_evict(key)
@@ -141,6 +149,9 @@ def _handler(server: ApiServer) -> type[BaseHTTPRequestHandler]:
                 status, answer = 200, server.answer(self.command, self.path, body, strategic)
             except Refused as refusal:
                 status, answer = refusal.status, {"kind": "Status", "message": str(refusal)}
+            if status == 200 and isinstance(answer, dict) and "Sec-WebSocket-Key" in self.headers:
+                self.execute(answer)
+                return
             with suppress(OSError):
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
@@ -150,6 +161,14 @@ def _handler(server: ApiServer) -> type[BaseHTTPRequestHandler]:
                     line = json.dumps(item).encode() + b"\n"
                     self.wfile.write(b"%x\r\n%b\r\n" % (len(line), line))
                 self.wfile.write(b"0\r\n\r\n")
+
+        def execute(self, what: Json) -> None:
+            self.send_response(101)
+            for header in exec.handshake(self.headers["Sec-WebSocket-Key"]).items():
+                self.send_header(*header)
+            self.end_headers()
+            self.close_connection = True
+            exec.run(what["command"], what["env"], self.rfile, self.wfile)
 
         do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 

@@ -1,0 +1,55 @@
+"""What a profile would do to many nodes. Each node plans for itself, and changes nothing."""
+
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+
+from amdcore.errors import Failure
+from amdcore.kube import Json
+from amdgpuctl import output
+from amdgpuctl.fleet import cluster, overview, remote
+
+_AT_ONCE = 16
+
+
+def plan(chosen: Namespace) -> int:
+    names = [node.name for node in overview.gpu_nodes(chosen)]
+    api = cluster.connect(chosen)
+    pods = remote.pods(api)
+
+    def ask(name: str) -> Json:
+        try:
+            there = remote.Remote(
+                api, name, remote.container(name, pods.get(name, []), "partition")
+            )
+            answer = there.query(("partition", "plan", chosen.profile), chosen.profiles)
+        except Failure as failure:
+            return {"node": name, "error": str(failure).removeprefix(f"on {name}: ")}
+        return answer | {"node": name, "error": None}
+
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        with output.working(f"Asking {output.count(len(names), 'node')}"):
+            plans = list(pool.map(ask, names))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    if chosen.output == "json":
+        output.as_json({"nodes": plans})
+    else:
+        output.table(("NODE", "CHANGES", "TO", "PODS", "NOTE"), map(_row, plans))
+    return int(any(found["error"] or found.get("refusal") for found in plans))
+
+
+def _row(found: Json) -> tuple[object, ...]:
+    if problem := found["error"] or found.get("refusal"):
+        return found["node"], None, None, None, output.styled(problem, "red")
+    changing = [gpu for gpu in found["gpus"] if gpu["action"] == "change"]
+    pods = sorted({pod for gpu in found["gpus"] for pod in gpu["pods"]})
+    notes = [f"{'evicts' if found['evicts'] else 'waits for'} {output.some(pods)}"] * bool(pods)
+    notes += ["reloads the driver"] * bool(found["reload_for"])
+    return (
+        found["node"],
+        f"{len(changing)} of {len(found['gpus'])}",
+        overview.tally(gpu["wanted"] for gpu in changing) or "-",
+        len(pods),
+        "; ".join((*notes, *found["blockers"])) or "-",
+    )

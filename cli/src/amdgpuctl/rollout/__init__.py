@@ -1,0 +1,1 @@
+"""Takes a partition profile across a fleet, a few nodes at a time."""

@@ -1,0 +1,1 @@
+"""A live view of who uses a node's GPUs."""
