@@ -22,6 +22,7 @@ from amdcore import holds, sockets, store, streams
 from amdcore.host import Host
 from amdcore.proto import deviceplugin_pb2, holds_pb2, holds_pb2_grpc, verdicts_pb2
 from amdsim import hami
+from amdsim.apiserver.objects import Refused
 from amdsim.files import cgroups
 from amdsim.kubelet import Container, Pod, Rejected
 from amdsim.waiting import until, until_equal
@@ -319,6 +320,7 @@ def test_slices_of_hamis_own_plugin_are_adopted_and_outlast_a_change_of_mode(
         pod = scene.bind("A,4096,54:;", ids=[f"{BDFS['P']}#{at}"], locked=False)
         pod.main.responses[GPU] = deviceplugin_pb2.ContainerAllocateResponse(envs=env, **devices)
         scene.kubelet.pods[f"default/{pod.name}"] = pod
+        env.pop("HIP_DEVICE_MEMORY_LIMIT_0", None)  # the second is capped by dmem alone
     scene.kubelet._write_checkpoint()
     scene.start("-report_node_capacity", env={"OPERATING_MODE": "cu"})
     assert got(scene.run("A,1,25:B,1,12:;").main)[0] == "0:10-19,64-78;1:10-19,64-65"
@@ -332,7 +334,7 @@ def test_slices_of_hamis_own_plugin_are_adopted_and_outlast_a_change_of_mode(
 
     scene.start("--slices=2")
     assert {id.rpartition("-of")[0] for id in first_list(f"{GPU}-slice")} == {
-        *(f"{bdf}-slice-2" for bdf in BDFS.values()),
+        *(f"{BDFS[letter]}-slice-2" for letter in "ARP"),
         *(f"{BDFS[letter]}-slice-1" for letter in "RP"),
     }
     until(lambda: not (Host(root).state_dir / "hami.json").exists())
@@ -393,6 +395,32 @@ def test_an_api_server_that_is_down_costs_one_pod_and_no_lock(scene):
         scene.admit(unlucky)
     scene.api.down = False
     until(lambda: not scene.lock(), "the lock's release")
+    assert got(scene.run("A,1,8:;").main)[0] == "0:8-15"
+
+
+def test_allocate_outlasts_a_short_outage_but_not_a_server_that_hangs(scene):
+    scene.start("--mode=hami", "--allocate-timeout=5")
+    until_equal(scene.healthy, "ABRP")
+    answer, errors, over = scene.api.answer, [503, 429, 500], threading.Event()
+
+    def flaky(*request):
+        if errors:
+            raise Refused(errors.pop(), "not now")
+        return answer(*request)
+
+    def hang_on_patch(method, url, *rest):
+        if method == "PATCH" and "/pods/" in url:
+            over.wait(120)
+        return answer(method, url, *rest)
+
+    scene.api.answer = flaky
+    assert got(scene.run("A,1,8:;").main)[0] == "0:0-7"
+    assert not errors
+    scene.api.answer = hang_on_patch
+    with pytest.raises(Rejected, match="cannot patch pods: no answer"):
+        scene.run("A,1,8:;")
+    over.set()
+    assert scene.lock() is None
     assert got(scene.run("A,1,8:;").main)[0] == "0:8-15"
 
 

@@ -155,17 +155,17 @@ def test_a_mask_is_raised_for_safety_and_a_later_one_trimmed_for_it(scan):
         return masks.spell(booked.shares[0].cus), len(booked.trimmed)
 
     assert [book(3), book(30), book(262)] == [("0-7", 0), ("8-37", 0), ("38-299", 0)]
-    assert booking.unavailable(entry, held)
+    assert booking.unavailable(found, held)
     with pytest.raises(booking.NoRoom):
         book(3)
     held.pop()
-    assert not booking.unavailable(entry, held)
+    assert not booking.unavailable(found, held)
     assert book(270, 196592) == ("38-303", 1)
     assert held[-1].shares[0].vram_limit_bytes == (196592 - 2048) * MIB
-    assert booking.unavailable(entry, held)
+    assert booking.unavailable(found, held)
     held.clear()
     assert [book(152), book(152)] == [("0-151", 0), ("152-303", 0)]
-    assert not booking.unavailable(entry, held)
+    assert not booking.unavailable(found, held)
 
 
 def test_events_follow_changes_of_health():

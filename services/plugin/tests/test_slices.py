@@ -1,5 +1,7 @@
 """Slices under the stock scheduler, through the real plugin: grants, the hook's files and dmem."""
 
+import os
+import re
 import shutil
 import stat
 
@@ -70,6 +72,14 @@ def test_whole_gpus_get_no_hook_and_cannot_join_a_slice(make_node, kubelet, star
     response = kubelet.admit("whole", {GPU: 1}).main.responses[GPU]
     assert [field.name for field, _ in response.ListFields()] == ["devices"]
     assert not kubelet.plugins[GPU].options.pre_start_required
+
+
+def test_the_first_list_waits_for_nothing_of_hami_or_the_api_client(make_node, kubelet, start):
+    make_node()
+    plugin = start("plugin", "--slices=4", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    plugin.logged(r"amdgpu_plugin\.enforcement\.watchdog")
+    until_equal(kubelet.allocatable, {SLICE: 8})
+    assert not re.search(r"\| +(amdgpu_plugin\.hami|kubernetes|urllib3)\b", plugin.log)
 
 
 def test_too_many_slices_are_refused_with_the_largest_count(make_node, start):
@@ -146,7 +156,9 @@ def test_the_hooks_files_outlive_a_reboot_are_mended_and_go_with_the_pod(
     assert limits.read_bytes() == granted
     assert amvgpu.read_accounts(accounts, root / "proc") == amvgpu.Accounts()
 
+    os.truncate(mounted(root, other.main)[2], 1 << 30)
     kubelet.delete("pod")
+    until_equal(lambda: mounted(root, other.main)[2].stat().st_size, amvgpu.ACCOUNTS_SIZE)
     until_equal(lambda: list(limits.parent.parent.iterdir()), [mounted(root, other.main)[1].parent])
     assert library.exists()
 

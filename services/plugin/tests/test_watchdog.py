@@ -78,7 +78,7 @@ def test_escapes_are_reported_once_and_the_margin_is_allowed(node, api, start, s
         assert f"amdgpu_plugin_slice_escaped{{{labels}}} 1.0" in metrics
         assert f'amdgpu_plugin_slice_escapes_total{{kind="{kind}"}} 1.0' in metrics
 
-    os.truncate(static.accounts, 1 << 30)
+    os.truncate(static.accounts, 0)
     until_equal(lambda: static.accounts.stat().st_size, ACCOUNTS_SIZE)
     node.end_process(static.pid)
     until(lambda: 'pod="static"' not in plugin.get("/metrics")[1])

@@ -22,7 +22,8 @@ def with_pids(host: Host, grants: Sequence[Grant]) -> list[Grant]:
                 # Init containers come last, so a process of no known container goes to an app's.
                 own = _container(host, pid, uid) if len(set(names)) > 1 else None
                 owners.setdefault((uid, own if own and own in names else names[0]), []).append(pid)
-    return [replace(g, pids=tuple(owners.get((g.pod_uid, g.container), ()))) for g in grants]
+    found = ((grant, tuple(owners.get((grant.pod_uid, grant.container), ()))) for grant in grants)
+    return [grant if grant.pids == pids else replace(grant, pids=pids) for grant, pids in found]
 
 
 def _container(host: Host, pid: int, uid: str) -> str | None:

@@ -24,15 +24,12 @@ def reconcile(
     for found, is_init in _merge(_ours(listed), _ours(checkpoint)):
         grant = by_holder.get((found.resource, found.ids, found.pod_uid, found.container))
         grant = grant or _new(found, by_ids.get((found.resource, found.ids)), inventory)
-        grants.append(
-            replace(
-                grant,
-                namespace=found.namespace or grant.namespace,
-                pod=found.pod or grant.pod,
-                kind=grant.kind or ("init" if is_init else ""),
-                pids=(),
-            )
-        )
+        namespace, pod = found.namespace or grant.namespace, found.pod or grant.pod
+        kind = grant.kind or ("init" if is_init else "")
+        # HAMi's Allocate waits for this, and nearly every grant is as it was.
+        if (namespace, pod, kind) != (grant.namespace, grant.pod, grant.kind):
+            grant = replace(grant, namespace=namespace, pod=pod, kind=kind)
+        grants.append(grant)
     return grants
 
 
@@ -84,12 +81,12 @@ def _merge(listed: list[Assignment], checkpoint: list[Assignment]) -> list[tuple
     merged = []
     for found in listed:
         entry = unmatched.pop((found.resource, found.ids, found.container), None)
-        merged.append(replace(entry, namespace=found.namespace, pod=found.pod) if entry else found)
+        merged.append(entry.named(found) if entry else found)
     pods = {found.pod_uid: found for found in merged}
     running = {(found.pod_uid, id) for found in merged for id in found.ids}
     result = [(found, False) for found in merged]
     for entry in unmatched.values():
         if named := pods.get(entry.pod_uid):
-            entry = replace(entry, namespace=named.namespace, pod=named.pod)
+            entry = entry.named(named)
         result.append((entry, any((entry.pod_uid, id) in running for id in entry.ids)))
     return result

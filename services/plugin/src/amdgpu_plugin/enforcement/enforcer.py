@@ -18,7 +18,7 @@ from amdgpu_plugin.ledger import Ledger
 from amdgpu_plugin.settings import PluginSettings
 
 log = logs.get(__name__)
-_RECHECK, _SETTLE = 5.0, 0.1
+_RECHECK, _SETTLE = 4.5, 0.5
 Capped = frozenset[tuple[str, str]]  # pod UID, BDF
 
 
@@ -85,6 +85,7 @@ class Enforcer:
             for path in self.files.unused((*grants, *recorded)):
                 self.files.remove(path)
         current = grants if recorded is None else recorded
+        await off_loop(partial(self.files.shrink, current))
         pods = {grant.pod_uid for grant in current if grant.sliced}
         for uid in self._troubled - pods:
             log.standing(uid, None)

@@ -1,6 +1,7 @@
 """Finds sliced containers that are outside their slice, from what the driver and kernel report."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import amvgpu
@@ -78,9 +79,10 @@ def _hooked(host: Host, grant: Grant) -> Set[int] | None:
         return None
     try:
         found = amvgpu.read_accounts(path, host.path("/proc"))
-        if found.problem:
-            amvgpu.create_accounts(path)  # which also takes back the disk from a file that grew
     except OSError as error:
         log.standing("locks", f"cannot tell which processes have the hook: {error.strerror}")
         return None
+    if found.problem:
+        with suppress(OSError):  # a container that hinders the repair is judged all the same
+            amvgpu.create_accounts(path)
     return found.hooked

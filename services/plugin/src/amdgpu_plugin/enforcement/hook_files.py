@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -78,6 +79,14 @@ class HookFiles:
             _keep(library, current.path.read_bytes(), 0o555)
         _keep(limits_file, amvgpu.render_limits(limits), 0o444)
         amvgpu.create_accounts(accounts_file)
+
+    def shrink(self, grants: Iterable[Grant]) -> None:
+        """A container can write to its accounts, and must not fill the host's disk that way."""
+        for grant in filter(has_files, grants):
+            with suppress(OSError):
+                status = (path := accounts(self._host, grant)).lstat()
+                if max(status.st_size, status.st_blocks * 512 // 2) > amvgpu.ACCOUNTS_SIZE:
+                    amvgpu.create_accounts(path)
 
     def unused(self, grants: Iterable[Grant]) -> list[Path]:
         names = {name for grant in grants for name in (grant.hook_library, grant.hook_directory)}

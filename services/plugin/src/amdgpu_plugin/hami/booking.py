@@ -3,6 +3,7 @@
 Only the plugin's own grants say what is taken, since a pod's author can write its annotations.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -41,7 +42,8 @@ def book(slot: Slot, limits: Mapping[str, int], node: Node) -> Booking:
     """`limits` are the container's own. Raises ValueError."""
     shares: list[Share] = []
     trimmed = []
-    held = slices.vram_held(node.beside, node.inventory)
+    # A slice that HAMi's plugin left to dmem alone has a size that is not known here.
+    held = slices.vram_held((grant for grant in node.beside if grant.sliced), node.inventory)
     for wish in slot:
         if (entry := entries.resolve(wish.id, node.entries)) is None:
             raise ValueError(f"device {wish.id[:80]!r} is not registered on this node")
@@ -99,9 +101,16 @@ def untouched(node: Node, resource: str, promised: Collection[Place] = ()) -> li
     ]
 
 
-def unavailable(entry: Entry, grants: Iterable[Grant]) -> bool:
-    """Whether the scheduler would see room on the device that Allocate could not give."""
-    here = [grant for grant in grants if entry.place in places([grant])]
+def unavailable(registered: Iterable[Entry], grants: Iterable[Grant]) -> set[str]:
+    """The ids of the entries on which the scheduler would see room that Allocate could not give."""
+    users = defaultdict(list)
+    for grant in grants:
+        for share in grant.shares:
+            users[share.place].append(grant)
+    return {entry.id for entry in registered if _misleads(entry, users[entry.place])}
+
+
+def _misleads(entry: Entry, here: Sequence[Grant]) -> bool:
     if any(not grant.booked for grant in here):
         return True
     lasting = [grant for grant in here if grant.kind != "init"]

@@ -25,6 +25,7 @@ class Registrar:
         self._annotations: Cell[Mapping[str, str]] = Cell({})
         self._capacity: Cell[Mapping[str, str]] = Cell({})
         self._health: dict[str, str] | None = None
+        self._described: object = None  # most changes of the grants change nothing here
         self._events: asyncio.Queue[news.Event] = asyncio.Queue(_EVENT_BACKLOG)
 
     def tell_pod(self, grant: Grant, reason: str, message: str) -> None:
@@ -49,8 +50,12 @@ class Registrar:
 
     def _update(self, advertiser: Advertiser, grants: tuple[Grant, ...]) -> None:
         health = {e.id: advertiser.unfit.value.get(e.gpu.bdf, "") for e in self.entries}
-        closed = {e.id for e in self.entries if health[e.id] or booking.unavailable(e, grants)}
-        text = entries.annotation(self.entries, advertiser.catalog.value.inventory, closed)
+        closed = booking.unavailable(self.entries, grants).union(filter(health.get, health))
+        inventory = advertiser.catalog.value.inventory
+        if (self.entries, inventory, closed, health) == self._described:
+            return
+        self._described = (self.entries, inventory, closed, health)
+        text = entries.annotation(self.entries, inventory, closed)
         if text != (last := self._annotations.value.get(notation.REGISTER)):
             present = (self.node.metadata.value or {}).get("annotations", {})
             for event in news.mode_changes(

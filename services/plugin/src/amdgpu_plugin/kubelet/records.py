@@ -7,6 +7,7 @@ checkpoint has those and the pods' UIDs, but goes on naming a pod after it has e
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import grpc
@@ -29,6 +30,10 @@ class Assignment:
     pod: str = ""
     pod_uid: str = ""
     answer: str = ""  # to Allocate, as the checkpoint has it
+
+    def named(self, like: "Assignment") -> "Assignment":
+        names = (self.container, like.namespace, like.pod, self.pod_uid)
+        return Assignment(self.resource, self.ids, *names, self.answer)
 
 
 @dataclass(frozen=True)
@@ -72,16 +77,7 @@ def read_checkpoint(directory: Path) -> tuple[Assignment, ...] | None:
     try:
         if path.stat().st_size > _CHECKPOINT_LIMIT:
             raise ValueError(f"larger than the limit of {_CHECKPOINT_LIMIT >> 20} MiB")
-        found = tuple(
-            Assignment(
-                str(entry["ResourceName"]),
-                tuple(sorted(str(id) for ids in entry["DeviceIDs"].values() for id in ids)),
-                str(entry["ContainerName"]),
-                pod_uid=str(entry["PodUID"]),
-                answer=str(entry.get("AllocResp") or ""),
-            )
-            for entry in json.loads(path.read_bytes())["Data"]["PodDeviceEntries"] or ()
-        )
+        found = _parse(path.read_bytes())
     except FileNotFoundError:
         found = ()
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -91,3 +87,17 @@ def read_checkpoint(directory: Path) -> tuple[Assignment, ...] | None:
         return None
     log.standing("checkpoint", None)
     return found
+
+
+@lru_cache(maxsize=1)
+def _parse(content: bytes) -> tuple[Assignment, ...]:
+    return tuple(
+        Assignment(
+            str(entry["ResourceName"]),
+            tuple(sorted(str(id) for ids in entry["DeviceIDs"].values() for id in ids)),
+            str(entry["ContainerName"]),
+            pod_uid=str(entry["PodUID"]),
+            answer=str(entry.get("AllocResp") or ""),
+        )
+        for entry in json.loads(content)["Data"]["PodDeviceEntries"] or ()
+    )
