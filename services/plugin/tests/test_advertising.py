@@ -236,3 +236,22 @@ def test_a_group_that_pods_need_is_reported_without_cdi(make_node, kubelet, star
     (root / "dev/kfd").chmod(0o660)
     plugin = start("plugin")
     assert until(lambda: plugin.logged(f"group {group}: .*supplementalGroups.*--cdi"))
+
+
+def test_a_gpu_that_may_be_an_excluded_one_waits_until_its_serial_can_be_read(scan):
+    inventory = scan("""gpus:
+      - {model: mi300x, at: [05], serials: [c62ac130ee448403], compute: CPX,
+         files: {unique_id: "", current_compute_partition: ""}}
+      - {model: mi300x, at: [06]}""")
+    assert offered(inventory, exclude=("c60074a1-0000-1000-802a-c130ee448403",)) == {GPU: 1}
+
+
+def test_the_cdi_spec_keeps_excluded_gpus_and_stays_under_the_root(
+    make_node, kubelet, start, root, tmp_path
+):
+    make_node("mi300x-pair")
+    (root / "var/run").symlink_to(tmp_path)
+    start("plugin", "--cdi", "--exclude=05:00.0", env={"AMDGPU_DRIVER_VERSION": "6.14.14"})
+    until_equal(kubelet.allocatable, {GPU: 1})
+    assert len(json.loads((root / "run/cdi/amdgpu-k8s.json").read_text())["devices"]) == 2
+    assert not (tmp_path / "cdi").exists()

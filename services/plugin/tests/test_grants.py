@@ -154,3 +154,44 @@ def test_after_a_reboot_only_a_gpu_in_the_wrong_mode_is_held(node, kubelet, star
     assert first_list(kubelet) == [B]
     node.set_mode(A, "DPX")
     until_equal(kubelet.allocatable, {GPU: 3})
+
+
+def test_grants_end_even_where_pod_resources_is_not_mounted(node, kubelet, start, state):
+    start("plugin", "--pod-resources-dir=/elsewhere", "--grant-grace=0")
+    until_equal(kubelet.allocatable, {GPU: 2})
+    kubelet.admit("pod", {GPU: 1})
+    assert not state(lambda found: held(found) == [("", "main", [A], [])]).complete
+    kubelet.delete("pod")
+    kubelet.admit_pod(Pod("next", [Container("other", {GPU: 1}, ids={GPU: [B]})]))
+    state(lambda found: held(found) == [("", "other", [B], [])])
+
+
+def test_a_grant_keeps_its_gpu_while_its_id_is_gone_and_follows_an_id_that_moves(
+    make_node, kubelet, start, state, root
+):
+    def gpus(found):
+        return [share.bdf for grant in found.grants.grants for share in grant.shares]
+
+    node = make_node("gpus: [{model: mi300x, at: [05, 85], compute: DPX}]")
+    plugin = start("plugin")
+    until_equal(kubelet.allocatable, {GPU: 4})
+    force(kubelet, "amdgpu_xcp_0")
+    path = streams.grants_file(Host(root))
+    until(lambda: path.exists() and "forced" in path.read_text())
+    plugin.kill()
+    node.unplug(A)
+    start("plugin")
+    assert gpus(state()) == [A]
+    with node.changing():
+        node.unbind(B)
+        node.plug(B)
+    state(lambda found: gpus(found) == [B])
+
+
+def test_the_first_list_waits_for_a_running_health_service(node, kubelet, start, root, ctl):
+    start("health")
+    until(lambda: ctl("cordon", A).returncode == 0)
+    for copy in streams.verdicts_copies(Host(root)):
+        copy.unlink(missing_ok=True)
+    start("plugin")
+    assert first_list(kubelet) == [B]

@@ -197,3 +197,8 @@ def test_spread_takes_the_least_used_gpus_first():
 )
 def test_any_request_gets_an_answer(available, required, size, avoid, expected):
     assert chooser(build([1, 1])).choose(available, required, size, avoid) == expected
+
+
+def test_a_whole_small_hive_is_spared_although_it_would_fit_exactly():
+    inventory = build([1] * 6, links=hives(range(2), range(2, 6)))
+    assert gpus_of(chooser(inventory).choose(ids(inventory, "5.0"), [], 2)) == [2, 3]

@@ -35,7 +35,8 @@ def setting(
 ) -> T:
     """A field `some_name` is `--some-name`, `AMDGPU_SOME_NAME` and the file's `some-name`.
 
-    `flags` and `env` are further names for it. A field without help is accepted but not listed.
+    `flags` and `env` are further names for it; an AMDGPU_ one in `env` replaces the usual one.
+    A field without help is accepted but not listed.
     """
     return field(default=default, metadata={"option": Option(parse, help, flags, env)})
 
@@ -84,11 +85,16 @@ def variable(name: str) -> str:
     return f"AMDGPU_{name.upper()}"
 
 
+def variables(name: str, option: Option) -> tuple[str, ...]:
+    renamed = any(alias.startswith("AMDGPU_") for alias in option.env)
+    return option.env if renamed else (variable(name), *option.env)
+
+
 def load(cls: type[S], argv: Sequence[str], environ: Mapping[str, str]) -> S:
     known = options(cls)
     chosen: dict[str, Any] = {}
     for name, option in known.items():
-        source = next((key for key in (variable(name), *option.env) if environ.get(key)), None)
+        source = next((key for key in variables(name, option) if environ.get(key)), None)
         if source:
             chosen[name] = (environ[source], source)
     chosen |= _from_flags(known, argv)
@@ -163,9 +169,7 @@ def describe(cls: type[Settings]) -> str:
         if option.help:
             default = entry.default
             shown = isinstance(default, str | int | float | Path) and default != ""
-            lines.append(
-                f"  --{flag(entry.name)}  [{', '.join((variable(entry.name), *option.env))}]"
-            )
+            lines.append(f"  --{flag(entry.name)}  [{', '.join(variables(entry.name, option))}]")
             text = str(default).lower() if isinstance(default, bool) else default
             lines.append(f"      {option.help}" + (f" (default: {text})" if shown else ""))
     return "\n".join(lines)

@@ -15,6 +15,7 @@ from amdgpu_plugin import catalog, withdrawal
 from amdgpu_plugin.grants import Grant
 
 log = logs.get(__name__)
+_OWNER_PATIENCE = 1.0
 
 
 class Advertiser:
@@ -32,13 +33,20 @@ class Advertiser:
         self.catalog = Cell(catalog.Catalog(follower.inventory.value, {}))
         self.withdrawn: Cell[withdrawal.Withdrawn] = Cell({})
         self.unfit: Cell[dict[str, str]] = Cell({})  # held and unhealthy GPUs
+        self.informed = asyncio.Event()  # the first device list waits for this
         follower.inventory.on_change(self.restock)
         for cell in (self.catalog, self.holds, self._verdicts.state, grants):
             cell.on_change(self._withdraw)
         self.restock()
 
     async def run(self) -> None:
-        await asyncio.gather(self._verdicts.run(), self._stated_holds.run(), self._follow_holds())
+        followers = (self._verdicts.run(), self._stated_holds.run(), self._follow_holds())
+        await asyncio.gather(*followers, self._hear_from_owners())
+
+    async def _hear_from_owners(self) -> None:
+        owners = (self._verdicts, self._stated_holds)
+        await asyncio.gather(*(owner.caught_up(_OWNER_PATIENCE) for owner in owners))
+        self.informed.set()
 
     async def catch_up(self) -> None:
         if self._follower.outdated:

@@ -83,7 +83,7 @@ class Allocator:
     def _hand_over(self, grants: Sequence[Grant]) -> list[access.Access]:
         inventory = self._advertiser.catalog.value.inventory
         grants = [self._hook.assign(grant) for grant in grants]
-        with_cdi = self._cdi.ensure(inventory.devices)
+        with_cdi = self._cdi.ensure()
         try:
             answers = [access.to(g, inventory, self._settings, with_cdi=with_cdi) for g in grants]
         except ValueError as error:

@@ -53,11 +53,15 @@ class SpecFile:
 
     def __init__(self, host: Host, directory: Path, enabled: bool) -> None:
         self._host, self._enabled = host, enabled
+        self._devices: Sequence[Device] = ()
+        if directory.is_relative_to("/var/run") and host.path("/var/run").is_symlink():
+            # An absolute link to /run would lead out of the host's root and into the container.
+            directory = "/run" / directory.relative_to("/var/run")
         self._path = host.path(directory) / "amdgpu-k8s.json"
 
-    def ensure(self, devices: Sequence[Device]) -> bool:
+    def ensure(self) -> bool:
         """Whether the file now describes the devices, so that their CDI names will resolve."""
-        if not self._enabled or not devices:
+        if not self._enabled or not (devices := self._devices):
             return False
         content = json.dumps(spec(devices, needed_groups(self._host, devices)), indent=1).encode()
         try:
@@ -72,7 +76,9 @@ class SpecFile:
         return True
 
     def update(self, devices: Sequence[Device]) -> None:
-        groups = () if self.ensure(devices) else sorted(needed_groups(self._host, devices))
+        """Excluded GPUs belong here too, since a pod from before the exclusion may restart."""
+        self._devices = devices
+        groups = () if self.ensure() else sorted(needed_groups(self._host, devices))
         advice = (
             f"the device nodes belong to group {', '.join(map(str, groups))}: a pod that is not "
             "root needs it in supplementalGroups, or this plugin needs --cdi"

@@ -39,14 +39,26 @@ def parse_with_cards(value: Document) -> tuple[str, ...]:
 def matches(selector: str, gpu: Gpu) -> bool:
     if selector == "integrated":
         return gpu.integrated
-    if gpu.serial and len(selector) == 36:
-        # An AMD SMI UUID holds the serial around an index that depends on mode and version.
-        return selector[:2] + selector[21:23] + selector[24:] == gpu.serial
+    if len(selector) == 36:
+        uuids = (device.smi_uuid for device in gpu.devices if device.smi_uuid)
+        return _serial(selector) in (gpu.serial, *map(_serial, uuids))
     names = {gpu.bdf, gpu.gfx_target, f"0x{gpu.pci_id:04x}", f"gpu-{gpu.serial}"}
     names |= {f"card{device.card}" for device in gpu.devices}
     return selector in names | {(device.rocr_uuid or "").lower() for device in gpu.devices}
 
 
+def _serial(smi_uuid: str) -> str:
+    """An AMD SMI UUID holds the serial around an index that depends on mode and version."""
+    return smi_uuid[:2] + smi_uuid[21:23] + smi_uuid[24:]
+
+
 def without(inventory: Inventory, selectors: Sequence[str]) -> Inventory:
-    kept = (gpu for gpu in inventory.gpus if not any(matches(s, gpu) for s in selectors))
+    """A GPU whose serial cannot be read for now may be one that a UUID excludes, so it waits."""
+    by_uuid = any(len(selector) == 36 or selector.startswith("gpu-") for selector in selectors)
+    kept = (
+        gpu
+        for gpu in inventory.gpus
+        if not (by_uuid and gpu.mode_unreadable and not gpu.serial)
+        if not any(matches(selector, gpu) for selector in selectors)
+    )
     return replace(inventory, gpus=tuple(kept))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from amdcore import logs, store, streams
+from amdcore import logs, sockets, store, streams
 from amdcore.cell import Cell, wait_for_event
 from amdcore.deadline import off_loop
 from amdcore.errors import Failure
@@ -94,6 +94,9 @@ class Ledger:
             except Failure as failure:
                 if self._inventory.value.gpus:
                     log.standing("list", f"cannot tell which pods hold GPUs: {failure}")
+                if self._kubelet_runs() and (checkpoint := self._checkpoint()) is not None:
+                    # Or a grant would never end where only the plugin directory is mounted.
+                    self._take_over(records.Listing((), frozenset()), checkpoint, asked)
                 return None, False
             log.standing("list", None)
             checkpoint = self._checkpoint()
@@ -133,6 +136,9 @@ class Ledger:
             self._nudged = (state, now)
             self.resend.set(self.resend.value + 1)
             asyncio.get_running_loop().call_later(_EAGER / 2, self._wake.set)
+
+    def _kubelet_runs(self) -> bool:
+        return sockets.is_served(self._host.path(self._settings.device_plugin_dir) / "kubelet.sock")
 
     def _checkpoint(self) -> tuple[records.Assignment, ...] | None:
         return records.read_checkpoint(self._host.path(self._settings.device_plugin_dir))

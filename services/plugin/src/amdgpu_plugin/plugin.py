@@ -67,7 +67,7 @@ class Plugin:
 
     def _offer(self) -> None:
         service, catalog = self._service, self.advertiser.catalog.value
-        self._cdi.update(catalog.inventory.devices)
+        self._cdi.update(self.inventory.value.devices)
         # Slices from earlier settings keep an endpoint, or their containers could not restart.
         sliced = {grant.resource for grant in self.ledger.grants.value if grant.sliced}
         for name in (catalog.resources.keys() | sliced) - self.endpoints.keys():
@@ -80,8 +80,12 @@ class Plugin:
             self.endpoints[name] = endpoint
             servicer.sent.on_change(self._delivered)
             endpoint.trouble.on_change(self._delivered)
-            service.spawn(endpoint.run())
+            service.spawn(self._serve(endpoint))
         self._delivered()
+
+    async def _serve(self, endpoint: Endpoint) -> None:
+        await self.advertiser.informed.wait()
+        await endpoint.run()
 
     def _delivered(self) -> None:
         self.deliveries.set(self.deliveries.value + 1)

@@ -1,11 +1,11 @@
 """Works out the grants from the kubelet's two accounts of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from amdcore.model import Inventory
 from amdgpu_plugin import catalog
-from amdgpu_plugin.grants import Grant, add_up
+from amdgpu_plugin.grants import Grant, Place, add_up
 from amdgpu_plugin.kubelet import answers
 from amdgpu_plugin.kubelet.records import Assignment
 
@@ -20,6 +20,7 @@ def reconcile(
     placed = [grant for grant in earlier if grant.shares and all(s.bdf for s in grant.shares)]
     by_holder = {(g.resource, g.ids, g.pod_uid, g.container): g for g in placed if g.pod_uid}
     by_ids = {(grant.resource, grant.ids): grant for grant in placed}
+    places = {device.id: (device.bdf, device.partition) for device in inventory.devices}
     grants = []
     for found, is_init in _merge(_ours(listed), _ours(checkpoint)):
         grant = by_holder.get((found.resource, found.ids, found.pod_uid, found.container))
@@ -29,8 +30,17 @@ def reconcile(
         # HAMi's Allocate waits for this, and nearly every grant is as it was.
         if (namespace, pod, kind) != (grant.namespace, grant.pod, grant.kind):
             grant = replace(grant, namespace=namespace, pod=pod, kind=kind)
-        grants.append(grant)
+        grants.append(_relocated(grant, places))
     return grants
+
+
+def _relocated(grant: Grant, places: Mapping[str, Place]) -> Grant:
+    """Platform devices are numbered across the host, so a reboot can move an id to another GPU."""
+    now = [places.get(share.device_id, share.place) for share in grant.shares]
+    if now == [share.place for share in grant.shares]:
+        return grant
+    moved = zip(grant.shares, now, strict=True)
+    return replace(grant, shares=tuple(replace(s, bdf=bdf, partition=n) for s, (bdf, n) in moved))
 
 
 def covered(pending: Grant, known: Sequence[Grant], listed: Sequence[Grant]) -> bool:

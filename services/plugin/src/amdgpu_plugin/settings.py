@@ -16,7 +16,9 @@ _MAX_SPLIT, _MAX_SCALING = 256, 100
 
 
 def _label(name: str) -> bool:
-    return setting(True, values.boolean, f"write the {name} labels")
+    # Not AMDGPU_DRIVER_VERSION and the like, which images set for other purposes.
+    variable = f"AMDGPU_LABEL_{name.upper().replace('-', '_')}"
+    return setting(True, values.boolean, f"write the {name} labels", env=(variable,))
 
 
 def _split_count(value: Document) -> int:
