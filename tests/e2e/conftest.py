@@ -12,6 +12,9 @@ import pytest
 
 from amdsim.waiting import until
 
+from .chart import CHART, NAME
+from .release import SIMULATED, SIMULATOR_ROOT, Release
+
 SCRIPT = Path(__file__).with_name("local-cluster.sh")
 NODE = "node-1"
 
@@ -100,8 +103,13 @@ class Cluster:
             fake.chmod(0o666)
         return node
 
+    def forget_events(self, namespace):
+        """In one request: kubectl would delete five a second."""
+        self.kubectl("delete", "--raw", f"/api/v1/namespaces/{namespace}/events")
+
     def reset(self):
-        self.kubectl("delete", "pods,events", "--all", "--now")
+        self.kubectl("delete", "pods", "--all", "--now")
+        self.forget_events("default")
         shutil.rmtree(self.directory / "var/lib/amdgpu-k8s", ignore_errors=True)
         metadata = self.node()["metadata"]
         patch = {
@@ -110,6 +118,21 @@ class Cluster:
         }
         self.kubectl("patch", "node", NODE, "--type=merge", "-p", json.dumps({"metadata": patch}))
         until(lambda: not self.allocatable(), "the kubelet to drop the last test's devices")
+
+
+class RemoteCluster(Cluster):
+    """Any cluster that kubectl and helm reach. Its nodes are out of the tests' reach."""
+
+    def __init__(self, kubeconfig):
+        self._environment = os.environ | {"KUBECONFIG": kubeconfig}
+
+    def script(self, verb, *arguments, stdin=None, check=True):
+        if verb != "exec":
+            pytest.skip(f"{verb} needs the local cluster")
+        options = {"input": stdin, "env": self._environment, "capture_output": True, "text": True}
+        done = subprocess.run(arguments, check=False, **options)
+        assert not check or done.returncode == 0, f"{arguments}: {done.stdout}{done.stderr}"
+        return done.stdout
 
 
 def _obstacle():
@@ -123,6 +146,8 @@ def _obstacle():
 @pytest.fixture(scope="session")
 def running_cluster():
     """Set E2E_CLUSTER to the directory of a cluster that is up, to use that one."""
+    if os.environ.get("E2E_KUBECONFIG"):
+        pytest.skip("it needs the local cluster's node, and E2E_KUBECONFIG names another cluster")
     if given := os.environ.get("E2E_CLUSTER"):
         yield Cluster(Path(given))
         return
@@ -152,3 +177,84 @@ def start_on_cluster(cluster, start):
         return start(name, *cluster.flags, *flags, wrapper=cluster.wrapper, **options)
 
     return launch
+
+
+@pytest.fixture(scope="session")
+def images(running_cluster, tmp_path_factory):
+    """Builds the four images and loads them. E2E_IMAGES names an archive that is built already."""
+    if not (archive := os.environ.get("E2E_IMAGES")):
+        directory = tmp_path_factory.mktemp("images")
+        subprocess.run([SCRIPT.with_name("build-images.sh"), directory], check=True)
+        archive = directory / "images.tar"
+    running_cluster.script("import", archive)
+    return Path(archive)
+
+
+@pytest.fixture(scope="module")
+def bare_release(running_cluster, images):
+    """Not yet installed, on the local cluster. Whatever a module installs is removed after it."""
+    cluster = running_cluster
+    cluster.script("exec", "rm", "-rf", "/dev/kfd", "/dev/dri")  # earlier tests'
+    cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAME}})
+    try:
+        with Release(cluster) as release:
+            yield release
+    finally:
+        release.helm("uninstall", NAME, "--ignore-not-found")
+        release.kubectl("delete", "daemonsets,secrets", "--all")
+        until(lambda: not cluster.get("pods", f"-n={NAME}")["items"], "the release's pods to end")
+        cluster.forget_events(NAME)
+        left = (
+            SIMULATOR_ROOT,
+            "/dev/kfd",
+            "/dev/dri",
+            "/run/amdgpu-k8s",
+            "/run/cdi/amdgpu-k8s.json",
+        )
+        cluster.script("exec", "rm", "-rf", *left, "/var/lib/amd-metrics-exporter")
+        gone = {"status": {"conditions": [{"type": "AMDGPUUnhealthy", "$patch": "delete"}]}}
+        cluster.kubectl("patch", "node", NODE, "--subresource=status", "-p", json.dumps(gone))
+        cluster.reset()
+
+
+@pytest.fixture(scope="module")
+def release(request, before_install):
+    """The chart with the simulator, and with the values and the object of `before_install`.
+
+    With E2E_KUBECONFIG it is the release amdgpu-k8s on that cluster, which is rolled back after.
+    """
+    values, needed = before_install
+    if not (kubeconfig := os.environ.get("E2E_KUBECONFIG")):
+        release = request.getfixturevalue("bare_release")
+        release.cluster.apply(needed)
+        release.helm(
+            "install", NAME, CHART, "--wait", "--values=-", stdin=json.dumps(SIMULATED | values)
+        )
+        release.wait_until_ready()
+        release.pod()
+        yield release
+        return
+    release = Release(RemoteCluster(kubeconfig))
+    present = json.loads(release.helm("get", "values", NAME, "--all", "--output=json"))
+    assert present["simulator"] == {"enabled": True, "node": "mi300x"}, "it must simulate mi300x"
+    revision = json.loads(release.helm("status", NAME, "--output=json"))["version"]
+    try:
+        with release:
+            release.cluster.apply(needed)
+            release.upgrade(values, "--reuse-values", "--wait")
+            release.wait_until_ready()
+            release.pod()
+            yield release
+    finally:
+        release.helm("rollback", NAME, str(revision), "--wait")
+        release.kubectl("delete", "-f", "-", stdin=json.dumps(needed))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A failure of the installed chart comes with its containers' logs."""
+    report = yield
+    used = getattr(item, "funcargs", None) or {}
+    if report.failed and (release := used.get("release") or used.get("bare_release")):
+        report.sections.append(("The chart's logs", release.all_logs()))
+    return report
