@@ -10,7 +10,7 @@ GIB, SLICE, FIRST, SECOND = 1 << 30, "amd.com/gpu-slice", "0000:05:00.0", "0000:
 
 def test_pods_are_shown_against_their_limits_and_strays_apart(make_node, kubelet, start, here):
     node = make_node()
-    start("plugin", "--slices=4", "--exclude=85:00.0")
+    start("plugin", "--slices=4", "--watchdog-grace=1h", "--exclude=85:00.0")
     until_equal(kubelet.allocatable, {SLICE: 4})
     small, large = kubelet.admit("small", {SLICE: 1}), kubelet.admit("large", {SLICE: 2})
     with node.changing() as machine:

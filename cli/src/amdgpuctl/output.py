@@ -113,7 +113,7 @@ def _add_row(made: Text, row: Sequence[tuple[Text, int]]) -> None:
 def _wrap(text: str, width: int, first: str = "", later: str = "") -> list[str]:
     return textwrap.wrap(
         text,
-        max(width, 20),
+        max(width, 10),
         initial_indent=first,
         subsequent_indent=later,
         break_long_words=False,

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 
 GAP = 2
-_PROSE, _NARROWEST = 30, 22  # text longer than the first may be wrapped down to the second
+_PROSE, _NARROWEST = 22, 18  # text longer than the first may be wrapped down to the second
+_NAMES, _LONGEST_NAME = ("NAME", "MODEL"), 44
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,9 @@ class Column:
 
 
 def measure(index: int, cells: Sequence[str]) -> Column:
+    """The first cell is the heading."""
     natural = max(map(cell_len, cells))
-    if natural <= _PROSE:
+    if natural <= (_LONGEST_NAME if cells[0] in _NAMES else _PROSE):
         return Column(index, natural, natural)
     longest_word = max((cell_len(word) for cell in cells for word in cell.split()), default=0)
     return Column(index, natural, max(longest_word, _NARROWEST))

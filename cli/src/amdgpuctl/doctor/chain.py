@@ -51,6 +51,8 @@ def describe(report: Report) -> Json:
 
 
 def restore(stated: Json) -> Report:
+    if any(found["link"] not in LINKS for found in stated["findings"]):
+        raise ValueError("an unknown link")
     seen = {link["name"]: link["seen"] for link in stated["links"] if link["seen"] is not None}
     return Report(
         seen, [Finding(**found) for found in stated["findings"]], stated["offered"], stated["cdi"]

@@ -24,7 +24,7 @@ def examine(chosen: Namespace, flags: Sequence[str]) -> Report:
     try:
         there = remote.Remote(api, node.name, remote.container(node.name, pods, "doctor"))
         with output.working(f"Examining {node.name}"):
-            report = chain.restore(there.query(["doctor", *flags]))
+            report = there.query(["doctor", *flags], chain.restore)
     except Failure as failure:
         if isinstance(failure, ApiError) and failure.status in (401, 403):
             raise

@@ -116,7 +116,7 @@ def _withheld(inventory: Inventory, plugin: grants_pb2.WatchGrantsResponse) -> I
         if offer.withdrawn:
             by_reason.setdefault(offer.withdrawn, set()).add(offer.bdf)
     for reason, bdfs in sorted(by_reason.items()):
-        message = f"{output.some(sorted(bdfs))}: {reason}"
+        message = f"{output.some(sorted(bdfs))} {'are' if len(bdfs) > 1 else 'is'} {reason}"
         if reason.startswith("unhealthy"):
             yield Finding(ALLOCATABLE, "unhealthy", message, "`health` names the next step")
         else:

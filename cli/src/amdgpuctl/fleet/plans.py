@@ -3,7 +3,7 @@
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
-from amdcore.errors import Failure
+from amdcore.errors import BadInput, Failure
 from amdcore.kube import Json
 from amdgpuctl import output
 from amdgpuctl.fleet import cluster, overview, remote
@@ -16,26 +16,30 @@ def plan(chosen: Namespace) -> int:
     api = cluster.connect(chosen)
     pods = remote.pods(api)
 
-    def ask(name: str) -> Json:
+    def ask(name: str) -> tuple[Json, tuple[object, ...]]:
+        def entry(found: Json) -> tuple[Json, tuple[object, ...]]:
+            found = {"error": None} | found | {"node": name}
+            return found, _row(found)
+
         try:
-            there = remote.Remote(
-                api, name, remote.container(name, pods.get(name, []), "partition")
-            )
-            answer = there.query(("partition", "plan", chosen.profile), chosen.profiles)
+            where = remote.container(name, pods.get(name, []), "partition")
+            words = ("partition", "plan", chosen.profile)
+            return remote.Remote(api, name, where).query(words, entry, chosen.profiles)
+        except BadInput:
+            raise
         except Failure as failure:
-            return {"node": name, "error": str(failure).removeprefix(f"on {name}: ")}
-        return answer | {"node": name, "error": None}
+            return entry({"error": str(failure).removeprefix(f"on {name}: ")})
 
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
         with output.working(f"Asking {output.count(len(names), 'node')}"):
-            plans = list(pool.map(ask, names))
+            plans, rows = zip(*pool.map(ask, names), strict=True)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     if chosen.output == "json":
         output.as_json({"nodes": plans})
     else:
-        output.table(("NODE", "CHANGES", "TO", "PODS", "NOTE"), map(_row, plans))
+        output.table(("NODE", "CHANGES", "TO", "PODS", "NOTE"), rows)
     return int(any(found["error"] or found.get("refusal") for found in plans))
 
 

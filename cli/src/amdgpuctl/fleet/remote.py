@@ -1,12 +1,12 @@
-"""Runs amdgpuctl in a node's own pod. What comes back is that node's text, and stays text."""
+"""Runs amdgpuctl in a node's own pod."""
 
 import json
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from amdcore import documents
 from amdcore.errors import BadInput, Failure
@@ -14,11 +14,12 @@ from amdcore.kube import Api, Json
 from amdgpuctl import output
 from amdgpuctl.fleet import cluster, pod_exec
 from amdgpuctl.fleet.pod_exec import Container, Sink
+from amdgpuctl.fleet.relay import Lines, harmless
 
+T = TypeVar("T")
 SELECTOR = "app.kubernetes.io/name=amdgpu-k8s"
 # The plugin's has the most mounts. metricssvc's is left out, as it may not read KFD.
 _CONTAINERS = ("plugin", "health", "partitioner")
-_COLOUR = re.compile(r"(\x1b\[(?:[012]|3[0-7])(?:;(?:[012]|3[0-7]))*m)")
 _ANSWER_LIMIT = 64 << 20
 
 
@@ -41,14 +42,16 @@ def container(node: str, candidates: Sequence[Json], command: str) -> Container:
             f"{node} has no pod with the label {SELECTOR}; check the DaemonSet's nodeSelector "
             "and tolerations"
         )
-    for name in ("partitioner", *_CONTAINERS) if command == "partition" else _CONTAINERS:
+    # Only the partitioner's container has its profiles and settings.
+    names = ("partitioner",) if command == "partition" else _CONTAINERS
+    for name in names:
         for pod in sorted(candidates, key=lambda pod: "deletionTimestamp" in pod["metadata"]):
             for status in (pod.get("status") or {}).get("containerStatuses") or ():
                 if status["name"] == name and "running" in status.get("state", {}):
                     return Container(pod["metadata"]["namespace"], pod["metadata"]["name"], name)
     first = candidates[0]["metadata"]
     raise Failure(
-        f"no container of {node}'s pod runs; see "
+        f"the {names[0]} container does not run on {node}; see "
         f"`kubectl describe pod -n {first['namespace']} {first['name']}`"
     )
 
@@ -100,16 +103,18 @@ class Remote:
             f"on {self.node}: {last.removeprefix('amdgpuctl: ') or f'exit status {code}'}"
         )
 
-    def query(self, words: Sequence[str], profiles: Path | None = None) -> Json:
-        return self.parse(self.collect([*words, "--output=json"], profiles))
+    def query(
+        self, words: Sequence[str], use: Callable[[Json], T], profiles: Path | None = None
+    ) -> T:
+        return self.understand(self.collect([*words, "--output=json"], profiles), use)
 
-    def parse(self, text: str | bytes) -> Json:
+    def understand(self, text: str | bytes, use: Callable[[Json], T]) -> T:
         try:
-            if isinstance(answer := json.loads(text), dict):
-                return answer
-        except (ValueError, RecursionError):
-            pass
-        raise Failure(f"{self.node} does not answer in JSON; is its release this one?")
+            return use(json.loads(text))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise Failure(
+                f"{self.node}'s answer is not understood; use the amdgpuctl of its release"
+            ) from None
 
 
 def _read(path: Path) -> bytes:
@@ -126,31 +131,6 @@ def reach(chosen: Namespace) -> Remote:
     if not candidates:
         cluster.node(api, chosen.node)  # a misspelt name is the likelier cause
     return Remote(api, chosen.node, container(chosen.node, candidates, chosen.path[0]))
-
-
-class Lines:
-    """Cuts a stream into lines, so that no character or colour code is split."""
-
-    def __init__(self, take: Callable[[str], object]) -> None:
-        self._take, self._rest = take, b""
-
-    def __call__(self, data: bytes) -> None:
-        *whole, self._rest = (self._rest + data).split(b"\n")
-        for line in whole:
-            self._take(line.decode(errors="replace"))
-        if len(self._rest) > _ANSWER_LIMIT:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._rest:
-            self(b"\n")
-
-
-def harmless(line: str, colour: bool) -> str:
-    """Bold, dim and the eight colours may pass. Any other code is spelt out."""
-    parts = _COLOUR.split(line) if colour else [line]
-    shown = "".join(part if n % 2 else output.printable(part) for n, part in enumerate(parts))
-    return shown + "\x1b[0m" * (len(parts) > 1)
 
 
 def forward(chosen: Namespace, words: Sequence[str]) -> int:

@@ -20,12 +20,14 @@ def from_here(chosen: Namespace, count: int, show: Callable[[Json], None]) -> No
 
 
 def from_node(chosen: Namespace, count: int, show: Callable[[Json], None]) -> None:
-    from amdgpuctl.fleet import remote
+    from amdgpuctl.fleet import relay, remote
 
     there, most = remote.reach(chosen), max(int(_EXEC_SECONDS / chosen.interval), 1)
     for done in range(0, count, most) if count else itertools.count():
         time.sleep(chosen.interval if done else 0)
         batch, err = min(count - done, most) if count else most, bytearray()
         words = ("top", "--output=json", f"--interval={chosen.interval}", f"--count={batch}")
-        if code := there.run(words, remote.Lines(lambda line: show(there.parse(line))), err.extend):
+        if code := there.run(
+            words, relay.Lines(lambda line: there.understand(line, show)), err.extend
+        ):
             raise there.failure(code, err)
