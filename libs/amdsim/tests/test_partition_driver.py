@@ -6,7 +6,7 @@ import os
 import pytest
 
 from amdcore.errors import Failure
-from amdsim import fuse_driver, node, verbs
+from amdsim import fuse_driver, node, partitioning, verbs
 from amdsim.partitioning import COMPUTE, MEMORY, MOUNT, Driver, Partitioning
 from amdsim.simulation import simulate
 from amdsim.waiting import until, until_equal
@@ -62,3 +62,14 @@ def test_fuse_gives_each_kernels_errnos(root, kernel):
         reads = [errno_of((nodes / f"{n}/properties").read_text) for n in range(4)]
         assert reads == [0, 0, errno.EPERM, errno.EPERM]
     assert not os.path.ismount(root / MOUNT)
+
+
+def test_unloading_and_loading_the_driver_is_a_reload(root):
+    with simulate(node.load("mi300x-pair"), root, kubelet=False) as sim:
+        with sim.node.changing() as machine:
+            partitioning.write(machine, sim.node.gpu(0), MEMORY, "NPS4")
+        verbs.perform(sim, ["load-driver"])
+        assert file(sim, 1, MEMORY).read_text() == "NPS1\n"
+        verbs.perform(sim, ["unload-driver"])
+        verbs.perform(sim, ["load-driver"])
+        assert file(sim, 1).read_text() + file(sim, 1, MEMORY).read_text() == "CPX\nNPS4\n"

@@ -84,9 +84,9 @@ def _serve(node: Node, connection: socket.socket) -> None:
 def _answer(node: Node, operation: str, path: str, text: str) -> object:
     """`kind` gives directory, writable or readable; `read`, the content."""
     machine, (bdf, _, name) = node.machine, path.strip("/").partition("/")
-    if bdf == refusals.REFUSED:
+    if bdf in refusals.ERRNOS:
         if operation != "kind":
-            raise OSError(errno.EPERM, path)
+            raise OSError(refusals.ERRNOS[bdf], path)
         return "readable"
     gpu = next((gpu for gpu in machine.gpus if gpu.bdf == bdf and gpu.slots), None)
     files = partitions.answering(machine, gpu) if gpu else {}

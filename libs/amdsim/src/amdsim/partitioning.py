@@ -117,12 +117,17 @@ def reload(machine: Machine) -> None:
         machine.unbind(gpu)
     machine.driver_loaded = True
     for gpu in order:
-        state = gpu.part(Partitioning)
-        if state.pending and state.pending[0] == machine.boot_id:
-            gpu.memory = state.pending[1]
-        state.pending, gpu.kfd_limit = None, gpu.kfd_limit or None
-        if fitting := [mode for mode in gpu.model.modes if gpu.memory in allowed(gpu, mode)]:
-            split = gpu.memory == "NPS4" and "TPX" not in fitting
-            gpu.compute = fitting[-1] if split else fitting[0]
+        take_modes(machine, gpu)
         if gpu.on_bus:
             machine.bind(gpu)
+
+
+def take_modes(machine: Machine, gpu: SimGpu) -> None:
+    """As the driver loads: a pending memory mode, and the compute mode that it chooses itself."""
+    state = gpu.part(Partitioning)
+    if state.pending and state.pending[0] == machine.boot_id:
+        gpu.memory = state.pending[1]
+    state.pending, gpu.kfd_limit = None, gpu.kfd_limit or None
+    if fitting := [mode for mode in gpu.model.modes if gpu.memory in allowed(gpu, mode)]:
+        split = gpu.memory == "NPS4" and "TPX" not in fitting
+        gpu.compute = fitting[-1] if split else fitting[0]

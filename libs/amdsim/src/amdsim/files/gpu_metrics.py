@@ -7,7 +7,7 @@ two check each other.
 import struct
 from collections.abc import Mapping, Sequence
 
-from amdsim.files import telemetry
+from amdsim.files import refusals, telemetry
 from amdsim.machine import OLD_KERNEL, Machine, SimGpu
 from amdsim.tree import Files
 
@@ -50,7 +50,8 @@ _TAGGED = (
 
 def render(machine: Machine) -> Files:
     return {
-        f"{gpu.directory}/gpu_metrics": pack(_version(machine, gpu), _values(machine, gpu))
+        f"{gpu.directory}/gpu_metrics": refusals.of_sensors(machine, gpu)
+        or pack(_version(machine, gpu), _values(machine, gpu))
         for gpu in machine.gpus
         if gpu.slots
     }

@@ -1,11 +1,14 @@
-"""KFD as an unprivileged container sees it: a GPU node's files open, and then refuse the read."""
+"""Files that open, and then refuse the read: KFD's without privilege, and sensors in a reset."""
 
-from amdsim.files import kfd
-from amdsim.machine import Machine
+import errno
+
+from amdsim.files import kfd, ras
+from amdsim.machine import OLD_KERNEL, Machine, SimGpu
 from amdsim.partitioning import MOUNT, Driver
 from amdsim.tree import Files, Symlink
 
-REFUSED = "refused"
+REFUSED, BUSY = "refused", "busy"
+ERRNOS = {REFUSED: errno.EPERM, BUSY: errno.EBUSY}
 _NODES = f"{kfd.TOPOLOGY}/nodes/"
 
 
@@ -21,3 +24,10 @@ def render(machine: Machine) -> Files:
 
     refused = Symlink(f"{MOUNT}/{REFUSED}")
     return {name: refused for name in files if name.startswith(_NODES) and of_a_gpu(name)}
+
+
+def of_sensors(machine: Machine, gpu: SimGpu) -> Symlink | None:
+    """What takes the place of each sensor's file, if anything does."""
+    if not (machine.part(Driver).fuse and ras.errors(machine, gpu).resetting):
+        return None
+    return Symlink(f"{MOUNT}/{REFUSED if machine.kernel == OLD_KERNEL else BUSY}")

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from amdsim.files import refusals
 from amdsim.machine import Machine, SimGpu, digest
 from amdsim.models import GIB, MIB
 from amdsim.tree import Files
 
 _DRIVER_VRAM, _GTT = 284 * MIB, 128 * GIB
+_LIVE = ("_input", "_average", "_percent", "clk")  # the files that ask the firmware
 
 
 @dataclass
@@ -53,7 +55,8 @@ def load(machine: Machine, gpu: SimGpu) -> Load:
 
 def render(machine: Machine) -> Files:
     return {
-        f"{gpu.directory}/{name}": f"{value}\n"
+        f"{gpu.directory}/{name}": (name.endswith(_LIVE) and refusals.of_sensors(machine, gpu))
+        or f"{value}\n"
         for number, gpu in enumerate(machine.gpus, 20)
         if gpu.slots
         for name, value in _files(gpu, load(machine, gpu), f"hwmon/hwmon{number}/").items()

@@ -49,8 +49,9 @@ def aer(sim: Simulation, gpu: str) -> str:
 
 
 def reset(sim: Simulation, gpu: str, on: str = "on") -> str:
-    """A reset begins, and lasts until `off`."""
-    with _errors(sim, gpu) as errors:
+    """A reset begins, and lasts until `off`. Under FUSE the sensors refuse reads meanwhile."""
+    with sim.node.changing() as machine:
+        errors = ras.errors(machine, sim.node.gpu(gpu))
         errors.resetting = values.boolean(on)
         return f"{sim.node.gpu(gpu).bdf} is {'in' if errors.resetting else 'out of'} reset"
 

@@ -1,6 +1,7 @@
 """Changes to a simulation's GPUs and driver. A GPU is named by index or BDF."""
 
 from amdcore import values
+from amdsim import partitioning
 from amdsim.models import GIB
 from amdsim.simulation import Simulation
 
@@ -31,8 +32,11 @@ def unload_driver(sim: Simulation) -> str:
 
 
 def load_driver(sim: Simulation) -> str:
-    """The driver is loaded."""
-    sim.node.load_driver()
+    """The driver is loaded: it takes a pending memory mode and resets the compute modes."""
+    with sim.node.changing() as machine:
+        for gpu in () if machine.driver_loaded else machine.gpus:
+            partitioning.take_modes(machine, gpu)
+        sim.node.load_driver()
     return "amdgpu is loaded"
 
 
