@@ -1,6 +1,8 @@
 """The health service with its neighbours, as real processes."""
 
+import errno
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -11,7 +13,7 @@ from amdcore import exporter, holds, sockets, store, streams
 from amdcore.host import Host
 from amdcore.proto import holds_pb2, metricssvc_pb2, metricssvc_pb2_grpc
 from amdgpuctl import health_client
-from amdsim import verbs
+from amdsim import fuse_driver, verbs
 from amdsim.simulation import Simulation
 from amdsim.waiting import until, until_equal
 
@@ -210,3 +212,20 @@ def test_without_a_gpu_both_are_ready_and_quiet(root, make_node, api, start):
         assert service.stop() == 0
         assert "level=warning" not in service.log
     assert (api.requests, Host(root).state_dir.exists()) == ([], False)
+
+
+@pytest.mark.parametrize(("kernel", "number"), [("6.12", errno.EPERM), ("7.2", errno.EBUSY)])
+def test_sensors_that_refuse_with_a_real_errno_are_a_reset(root, make_node, start, kernel, number):
+    if obstacle := fuse_driver.obstacle():
+        pytest.skip(f"real errnos were not tested: {obstacle}")
+    # A consumer card has no RAS files, so the errno is the only sign.
+    node = make_node(f'kernel: "{kernel}"\ngpus: [{{model: rx7800xt, at: [05, 85]}}]')
+    with fuse_driver.answering(node):
+        start("health", *QUICK, "--health-delays=reset=0.2")
+        until_equal(lambda: reasons(root), {})
+        do(node, "reset 1")
+        with pytest.raises(OSError, match=os.strerror(number)):
+            (root / node.gpu(1).directory / "gpu_metrics").read_bytes()
+        until_equal(lambda: reasons(root), {SECOND: ["reset"]})
+        do(node, "reset 1 off")
+        until_equal(lambda: reasons(root), {})

@@ -13,6 +13,13 @@ CARD = "edge junction memory gfx_activity average_power gfx_clock memory_clock f
 CARD += " pcie_lanes pcie_speed throttle_bits"
 SIZES = {"1.3": 120, "1.4": 288, "1.5": 360, "1.6": 1664, "1.7": 2208, "1.8": 3872, "2.1": 120}
 INSTINCT = ("1.4", "1.5", "1.6", "1.7", "1.8", "1.9")
+BELOW = "gfx_clock_below_host_limit_"
+VIOLATIONS = {
+    f"{BELOW}power": 184,
+    f"{BELOW}thermal": 248,
+    "low_utilization": 312,
+    f"{BELOW}total": 376,
+}
 
 
 @pytest.mark.parametrize(
@@ -151,3 +158,29 @@ def test_arbitrary_text_gives_counts_that_fit_64_bits(parts):
         sensors.parse_clock(text).highest,
     ]
     assert all(0 <= count < 1 << 64 for count in counts if count is not None)
+
+
+@pytest.mark.parametrize(
+    ("version", "size", "start", "places"),
+    [
+        ((1, 7), 2208, 344 + 232, {"jpeg_busy": 32, "vcn_busy": 96, f"{BELOW}total": 168}),
+        ((1, 8), 3872, 344 + 440, {"jpeg_busy": 32, "vcn_busy": 112} | VIOLATIONS),
+        ((1, 0), 488, 48, {"jpeg_busy": 32, "vcn_busy": 112} | VIOLATIONS),
+    ],
+)
+def test_a_partitions_engines_and_violations_lie_where_the_kernel_puts_them(
+    version, size, start, places
+):
+    blob = bytearray(struct.pack("<HBB", size, *version).ljust(size, b"\xff"))
+    for name, place in places.items():
+        struct.pack_into("<H" if name.endswith("busy") else "<Q", blob, start + place, place)
+    whole = gpu_metrics.decode(bytes(blob))
+    fields = whole.partitions[1] if whole else gpu_metrics.decode_partition(bytes(blob))
+    assert {name: values[0] for name, values in fields.items()} == places
+
+
+def test_tagged_tables_of_one_size_are_each_read_by_their_own_tags():
+    ids = {41: "jpeg_busy", 42: "vcn_busy"} | dict(enumerate(VIOLATIONS, 44))
+    for id, name in ids.items():
+        blob = struct.pack("<HBBiQHQI", 30, 1, 9, 2, 2 << 20 | 1, 60, 4 << 20 | id << 10 | 1, 5)
+        assert gpu_metrics.decode(blob).fields == {"junction": (60,), name: (5,)}

@@ -323,3 +323,47 @@ def test_a_latch_stays_on_a_gpu_whose_serial_cannot_be_read(bench):
         b.node.reboot()
     b.restart()
     assert b.codes() == ["ecc"]
+
+
+def test_a_fatal_event_is_latched_while_the_gpus_sensors_hang(bench, monkeypatch):
+    b = bench()
+    monkeypatch.setattr(probes, "_PATIENCE", 0.05)
+    b.do("hang 0")
+    try:
+        b.look()
+        b.do("ras-event 0 fatal")
+        until(lambda: b.look(0) == ["fatal-event"])
+    finally:
+        b.do("hang 0 off")
+
+
+def test_a_fatal_event_does_not_wait_for_the_ras_query_that_it_prompts(bench, monkeypatch):
+    b, answer, read = bench(), threading.Event(), ras.read_ecc
+    monkeypatch.setattr(probes, "_PATIENCE", 0.05)
+    monkeypatch.setattr(ras, "read_ecc", lambda device: answer.wait() and read(device))
+    b.do("ras-event 0 fatal")
+    try:
+        until(lambda: b.look(0, thorough=False) == ["fatal-event"])
+    finally:
+        answer.set()
+
+
+@pytest.mark.parametrize(("recurs", "expected"), [(True, ["ecc"]), (False, [])])
+def test_an_error_that_recurs_as_the_driver_loads_is_a_new_one(bench, recurs, expected):
+    b = bench("--health-rules=missing=off", before=["ecc 0", "aer 0"])
+    b.ack()
+    b.node.unload_driver()
+    b.run(b.monitor._follower.refresh())
+    with b.node.changing():
+        b.node.load_driver()
+        b.do(f"ecc 0 {recurs:d}")
+    assert b.look() == expected
+
+
+def test_a_critical_limit_that_could_not_be_read_at_first_is_read_again(bench):
+    b = bench(before=["temperature 0 104"])
+    limit = b.node.root / b.node.gpu(0).directory / "hwmon/hwmon20/temp2_crit"
+    limit.write_text("")
+    b.restart()
+    limit.write_text("100000\n")
+    assert [b.look(), b.look(30)] == [[], ["temperature"]]

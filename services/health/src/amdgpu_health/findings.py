@@ -17,6 +17,7 @@ class Finding:
 
 
 Findings = dict[str, Finding | None]  # None: found well. A rule that is left out is unknown.
+DRIVERLESS = ("other-driver", "unbound", "no-driver")  # the inventory's problems
 _COUNTED = {
     "ecc": "uncorrectable ECC errors",
     "correctable": "correctable ECC errors",
@@ -33,7 +34,7 @@ def presence(inventory: Inventory, bdf: str) -> Findings:
     if "not-in-kfd" in problems and not unreadable:
         # KFD drops every GPU for a moment whenever one of them is repartitioned.
         return {rules.MISSING: Finding(problems["not-in-kfd"].message, "not-in-kfd", patience=3)}
-    causes = ("no-drm-device",) if gpu else ("other-driver", "unbound", "no-driver")
+    causes = ("no-drm-device",) if gpu else DRIVERLESS
     if cause := next((code for code in causes if code in problems), None):
         return {rules.MISSING: Finding(problems[cause].message, cause)}
     if gpu is None:

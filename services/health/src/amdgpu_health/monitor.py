@@ -99,11 +99,16 @@ class Monitor:
         found: Findings = findings.presence(inventory, bdf)
         read_from, reading = self._readings.get(bdf, (None, Reading()))
         gpu = inventory.gpu(bdf)
-        if gpu and read_from and read_from.serial == gpu.serial:
+        troubled = known.faults or known.episodes  # otherwise good news changes nothing
+        if gpu is None:
+            self._readings.pop(bdf, None)  # it says nothing of the GPU that comes back
+        elif read_from and read_from.serial == gpu.serial:
             known = record.counted(known, reading.counters)
-            found |= findings.of_counters(reading.counters, known.baselines, policy)
+            if troubled or any(reading.counters.values()):
+                found |= findings.of_counters(reading.counters, known.baselines, policy)
             found |= findings.of_sensors(reading, policy)
-        found |= findings.of_injection(self.injected.get(bdf, {}), policy)
+        if troubled or bdf in self.injected:
+            found |= findings.of_injection(self.injected.get(bdf, {}), policy)
         for code, source in (("foreign-vram", self._strays), ("exporter", self._opinions)):
             if bdf in source:
                 found[code] = source[bdf]

@@ -4,7 +4,7 @@ import errno
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from amdcore.driver import gpu_metrics, ras, sensors, sysfs
@@ -44,6 +44,7 @@ class Probe:
     def __init__(self, host: Host, gpu: Gpu) -> None:
         self.gpu = gpu
         self.unread: Reading | None = None
+        self.logs = Reading()
         self._device = str(host.pci(gpu.bdf))
         self._drm = [f"{host.root}/sys/class/drm/renderD{d.render_minor}" for d in gpu.devices[:1]]
         self._thermometers: list[sensors.Thermometer] = []
@@ -59,27 +60,34 @@ class Probe:
         if sensors.asleep(self._device):
             self.unread = _ASLEEP
             return
-        counters = dict(
-            _logged(
-                sysfs.text(f"{self._device}/ras/event_state") or "",
-                sysfs.text(f"{self._device}/aer_dev_fatal") or "",
-            )
-        )
-        drm_gone = not all(map(os.path.exists, self._drm))
+        self.read_logs()
         resting = self._may_sleep and not urgent and time.monotonic() < self._rested
-        reading = Reading() if resting else self._sense()
-        cheap = (counters, reading.stuck or "", reading.links_down or (), drm_gone)
+        reading = Reading() if resting else self._sense(thorough)
+        cheap = (self.logs, reading.stuck or "", reading.links_down or ())
         if (thorough and not resting) or cheap != self._cheap or self._recovering:
             self._read_ras()
         self._cheap = cheap
-        stuck = "the driver answers no RAS query" if self._recovering else reading.stuck
-        self.unread = replace(
-            reading, counters=counters | self._costly, stuck=stuck, drm_gone=drm_gone
+        self.unread = Reading(
+            {**self.logs.counters, **self._costly},
+            "the driver answers no RAS query" if self._recovering else reading.stuck,
+            reading.temperatures,
+            reading.links_down,
+            reading.throttled,
+            self.logs.drm_gone,
         )
 
-    def _sense(self) -> Reading:
+    def read_logs(self) -> None:
+        """What the kernel keeps by itself, and so gives even while the firmware hangs."""
+        self.logs = _logged(
+            sysfs.text(f"{self._device}/ras/event_state") or "",
+            sysfs.text(f"{self._device}/aer_dev_fatal") or "",
+            not all(map(os.path.exists, self._drm)),
+        )
+
+    def _sense(self, thorough: bool) -> Reading:
         self._rested = time.monotonic() + _REST
-        if not self._thermometers and (directory := sensors.hwmon(self._device)):
+        unsure = thorough and not all(sensor.critical for sensor in self._thermometers)
+        if (unsure or not self._thermometers) and (directory := sensors.hwmon(self._device)):
             self._thermometers = sensors.thermometers(directory)
         paths = [f"{self._device}/gpu_metrics", *(sensor.path for sensor in self._thermometers)]
         answers, refused = [], False
@@ -120,7 +128,8 @@ class Probe:
 
 
 @lru_cache(maxsize=64)
-def _logged(events: str, aer: str) -> tuple[tuple[str, int], ...]:
-    found = [(_EVENTS[name], count) for name, count in ras.parse_events(events).items()]
-    fatal = ras.parse_aer(aer)
-    return (*found, *([] if fatal is None else [("aer.fatal", fatal)]))
+def _logged(events: str, aer: str, drm_gone: bool) -> Reading:
+    counters = {_EVENTS[name]: count for name, count in ras.parse_events(events).items()}
+    if (fatal := ras.parse_aer(aer)) is not None:
+        counters["aer.fatal"] = fatal
+    return Reading(counters, drm_gone=drm_gone)

@@ -1,18 +1,19 @@
 """Reads every GPU's probe in one round, and tells a slow GPU from one that hangs."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 from amdcore import holds
 from amdcore.host import Host
 from amdcore.model import Gpu
 from amdgpu_health.probe import Probe, Reading
-from amdgpu_health.rounds import Rounds
+from amdgpu_health.rounds import Job, Rounds
 
 _PATIENCE = 0.25
 # RAS queries can miss every round's deadline, and that must not add up to a flapping fault.
 _HUNG_AFTER = 10.0
-_HUNG = Reading(stuck="reads of its sysfs files hang")
+_HUNG = "reads of its sysfs files hang"
 
 
 class Probes:
@@ -32,14 +33,19 @@ class Probes:
         for gpu in gpus:
             kept = old.get(gpu.bdf)
             self._probes[gpu.bdf] = kept if kept and kept.gpu is gpu else Probe(self._host, gpu)
-        jobs = {b: partial(p.read, thorough, b in suspects) for b, p in self._probes.items()}
+        # A fatal error is what makes firmware hang, so it must be read beside the hung thread.
+        jobs: dict[str, Job] = {
+            f"{b} logs": p.read_logs for b, p in self._probes.items() if b in self._silent_since
+        }
+        jobs |= {b: partial(p.read, thorough, b in suspects) for b, p in self._probes.items()}
         await self._rounds.run(jobs, _PATIENCE)
         found, silent, now = {}, {}, holds.now()
         for bdf, probe in self._probes.items():
             reading, probe.unread = probe.unread, None
             if reading is None:
                 silent[bdf] = self._silent_since.get(bdf, now)
-                reading = _HUNG if now - silent[bdf] >= _HUNG_AFTER else Reading()
+                hung = now - silent[bdf] >= _HUNG_AFTER
+                reading = replace(probe.logs, stuck=_HUNG if hung else None)
             found[bdf] = (probe.gpu, reading)
         self._silent_since = silent
         return found

@@ -53,6 +53,15 @@ def rebooted(record: Record, boot_id: str) -> Record:
     return replace(record, boot_id=boot_id, baselines=kept, counters={})
 
 
+def unbound(record: Record) -> Record:
+    """The driver counts from when it binds a GPU. AER is the PCI core's, and runs on."""
+
+    def kept(counts: Mapping[str, int]) -> dict[str, int]:
+        return {key: n for key, n in counts.items() if key.startswith(("bad-pages.", "aer."))}
+
+    return replace(record, baselines=kept(record.baselines), counters=kept(record.counters))
+
+
 def judged(
     record: Record, findings: Findings, policy: rules.Policy, now: float, wall: float
 ) -> Record:

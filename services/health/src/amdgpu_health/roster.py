@@ -8,6 +8,7 @@ from amdcore.errors import BadInput
 from amdcore.model import Gpu, Inventory
 from amdgpu_health import record as records
 from amdgpu_health import rules
+from amdgpu_health.findings import DRIVERLESS
 from amdgpu_health.record import Record
 
 _DEPARTED_LIMIT = 256
@@ -34,7 +35,8 @@ def matched(known: Sequence[Record], inventory: Inventory, boot_id: str) -> list
         if gpu.bdf not in found and gpu.devices:
             found[gpu.bdf] = _seen(Record(gpu.bdf), gpu, boot_id)
     departed = []
-    for record in left:
+    driverless = {problem.bdf for problem in inventory.problems if problem.code in DRIVERLESS}
+    for record in (records.unbound(r) if r.bdf in driverless else r for r in left):
         if not (record.departed or inventory.gpu(record.bdf) or record.bdf in found):
             found[record.bdf] = record
         elif (gone := departure(record)).faults or gone.baselines:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from typing import NamedTuple
 
 from amdcore.driver import gpu_metrics_layouts as layouts
 
@@ -11,6 +11,7 @@ Values = tuple[float | None, ...]  # None where the firmware says "not available
 Fields = Mapping[str, Values]
 _TAG = struct.Struct("<Q")
 _TAG_TYPES = "BbHhIiQq"
+_INDEX_LIMIT = 32
 _WIDTHS = {code: struct.calcsize(f"<{code}") for code in _TAG_TYPES}
 # All ones in the field's own width, so that a true 255 in a wider field is kept.
 _UNAVAILABLE = {c: -1 if c.islower() else (1 << 8 * width) - 1 for c, width in _WIDTHS.items()}
@@ -78,8 +79,10 @@ def _open(blob: bytes) -> tuple[tuple[int, int], bytes]:
 
 def _values(body: bytes, offset: int, code: str, length: int, divisor: int = 1) -> Values:
     raw, unavailable = struct.unpack_from(f"<{length}{code}", body, offset), _UNAVAILABLE[code]
-    if raw.count(unavailable) == length:
+    if (absent := raw.count(unavailable)) == length:
         return ()
+    if not absent and divisor == 1:
+        return raw
     return tuple(None if n == unavailable else n if divisor == 1 else n / divisor for n in raw)
 
 
@@ -94,19 +97,36 @@ def _fixed(
     }
 
 
+class _Index(NamedTuple):
+    """Of a self-describing table. It fits any other that has the same tags in the same places."""
+
+    reader: struct.Struct  # of the tags alone
+    tags: tuple[int, ...]
+    layout: layouts.Layout
+
+
+# By a table's first 8 bytes. Health decodes every GPU's table each second, and walking it is slow.
+_INDEXES: dict[bytes, _Index] = {}
+
+
 def _tagged(body: bytes, only: Container[str] | None) -> Fields:
-    found, offset = {}, 8
+    index = _INDEXES.get(body[:8])
+    if index is None or index.reader.unpack_from(body) != index.tags:
+        if len(_INDEXES) >= _INDEX_LIMIT:
+            _INDEXES.clear()
+        index = _INDEXES[body[:8]] = _index(body)
+    return _fixed(body, index.layout, only)
+
+
+def _index(body: bytes) -> _Index:
+    layout, shape, offset, gap = {}, "<", 8, 8
     for _ in range(struct.unpack_from("<i", body, 4)[0]):
-        name, code, length, size = _record(body[offset : offset + 8])
-        if name and (only is None or name in only):
-            found[name] = _values(body, offset + 8, code, length)
-        offset += size
-    return {name: values for name, values in found.items() if values}
-
-
-@lru_cache(maxsize=256)
-def _record(head: bytes) -> tuple[str | None, str, int, int]:
-    """A record's name, type, number of values and size."""
-    (tag,) = _TAG.unpack(head)
-    length, code = tag & 0x3FF, _TAG_TYPES[tag >> 20 & 0xF]
-    return layouts.TAGS.get(tag >> 10 & 0x3FF), code, length, 8 + length * _WIDTHS[code]
+        (tag,) = _TAG.unpack_from(body, offset)
+        length, code = tag & 0x3FF, _TAG_TYPES[tag >> 20 & 0xF]
+        if name := layouts.TAGS.get(tag >> 10 & 0x3FF):
+            layout[name] = layouts.Field(offset + 8, code, length)
+        shape += f"{gap}xQ"
+        gap = length * _WIDTHS[code]
+        offset += 8 + gap
+    reader = struct.Struct(shape)
+    return _Index(reader, reader.unpack_from(body), layout)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from amdcore.driver import sysfs
 
@@ -51,7 +52,8 @@ def read_failed_pages(device: str) -> list[str]:
         return []
 
 
-def parse_counts(content: str) -> dict[str, int]:
+@lru_cache(maxsize=64)
+def parse_counts(content: str) -> Mapping[str, int]:
     return {kind: int(count) for kind, count in _COUNT.findall(content)}
 
 
