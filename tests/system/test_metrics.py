@@ -6,7 +6,9 @@ import shutil
 import socket
 import stat
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
 import pytest
@@ -196,3 +198,39 @@ def test_tcp_needs_tls_and_is_read_only(tmp_path, make_node, start):
         request = pb.GPUErrorRequest(ID="0", Fields=[UMC], Counts=[1])
         assert refusal(lambda: stub.SetError(request)) == ("UNKNOWN", "invalid function error")
         assert refusal(lambda: MetricsServiceStub(anonymous).List(Empty()))[0] == "UNAVAILABLE"
+
+
+def test_otlp_over_http_outlasts_a_collector_that_is_away(make_node, start):
+    received = queue.SimpleQueue()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            request = metrics_service_pb2.ExportMetricsServiceRequest.FromString(body)
+            for metric in request.resource_metrics[0].scope_metrics[0].metrics:
+                received.put((self.path, metric.name, metric.gauge.data_points[0].as_double))
+            self.send_response(200)
+            self.end_headers()
+
+    make_node("gpus: [{model: mi210, at: [05]}]")
+    with HTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as server:
+        server.server_bind()  # until it listens, connections are refused
+        env = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+            "OTEL_EXPORTER_OTLP_TIMEOUT": "1",
+            "OTEL_METRIC_EXPORT_INTERVAL": "300",
+            "OTEL_TRACES_EXPORTER": "none",
+            "no_proxy": "127.0.0.1",
+        }
+        start("health")
+        metrics = start("metricssvc", "--listen=off", env=env)
+        metrics.logged("the OTLP collector does not take the metrics")
+        server.server_activate()
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            wanted = ("/v1/metrics", "gpu_power_usage", 135)
+            until(lambda: wanted in [received.get() for _ in range(received.qsize())])
+            assert metrics.stop() == 0
+        finally:
+            server.shutdown()

@@ -227,3 +227,9 @@ def test_names_and_label_values_stay_text(scraper):
     s.sources.pod_labels.set({("ml", text): {"team": text}})
     assert s.values("gpu_health", "pod", "rack", "team") == [(text, text, text, 1)]
     assert s.values("hami_vgpu_memory_used_bytes", "pod") == [(text, GIB)]
+
+
+@pytest.mark.parametrize(("model", "replays"), [("mi210", 7), ("mi300x", 2)])
+def test_pcie_replays_come_from_their_own_file_where_the_table_lacks_them(scraper, model, replays):
+    s = scraper(f"gpus: [{{model: {model}, at: [05], files: {{pcie_replay_count: '7'}}}}]")
+    assert s.values("pcie_replay_count") == [(replays,)]

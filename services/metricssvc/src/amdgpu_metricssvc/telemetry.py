@@ -14,6 +14,11 @@ from amdcore.model import Device, Gpu
 
 _IDENTITY = ("product_number", "serial_number", "manufacturer", "vbios_version")
 _MEMORY = [f"{pool}_{kind}" for pool in ("vram", "vis_vram", "gtt") for kind in ("total", "used")]
+_SPARE_FILES = {
+    "gfx_activity": "gpu_busy_percent",
+    "umc_activity": "mem_busy_percent",
+    "replays": "pcie_replay_count",
+}
 _CLOCKS = {
     "system": "sclk",
     "memory": "mclk",
@@ -73,7 +78,7 @@ def _table(base: str) -> Table:
     table = gpu_metrics.decode(_blob(f"{base}/gpu_metrics")) or Table()
     fields = dict(table.fields)
     spare: dict[str, float | None] = {**sensors.read_hwmon(base)}
-    for name, file in (("gfx_activity", "gpu_busy_percent"), ("umc_activity", "mem_busy_percent")):
+    for name, file in _SPARE_FILES.items():
         spare[name] = None if name in fields else sysfs.number(f"{base}/{file}")
     # Dashboards add the two kinds of power up, so only one may appear.
     if "power" in fields or "average_power" in fields:
