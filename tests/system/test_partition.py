@@ -10,7 +10,7 @@ import pytest
 from amdcore.host import Host
 from amdgpu_partitioner import status
 from amdgpuctl import local
-from amdsim import fuse_driver, plain_driver
+from amdsim import fuse_driver, partitioning, plain_driver
 from amdsim.apiserver.objects import Refused
 from amdsim.kubelet import Container, Pod
 from amdsim.kubelet.pods import Rejected
@@ -268,3 +268,39 @@ def test_success_follows_the_slices_of_the_new_partitions(node, kubelet, api, st
     ask(api, "halves")
     reaches(api, "success")
     until_equal(lambda: sum(kubelet.allocatable().values()), 8)
+
+
+def test_a_kill_at_each_step_of_a_memory_change_is_made_good(node, kubelet, api, start, tmp_path):
+    began, may_end = tmp_path / "began", tmp_path / "may-end"
+    script = f"echo >> {began}; for n in $(seq 1200); do [ -e {may_end} ] || sleep 0.1; done"
+    flags = (*api.flags, PAIR, f"--partition-reload-command={script}")
+    start("plugin")
+    until_equal(kubelet.allocatable, {GPU: 2})
+    admit(kubelet, "job", node.gpu(1).bdf)
+    service = start("partitioner", *flags)
+    ask(api, "quarters-nps4")
+    reaches(api, "in-progress", "waiting for pod default/job")
+    service.kill()
+    assert node.machine.part(Driver).writes == []
+
+    kubelet.delete("job")
+    service = start("partitioner", *flags)
+    try:
+        until(began.exists, "the reload command")
+        service.kill()
+        # The command lives on, and has brought back only the first GPU so far.
+        with node.changing() as machine:
+            partitioning.reload(machine)
+            node.unbind(1)
+        start("partitioner", *flags)
+        reaches(api, "in-progress", "amdgpu has not claimed")
+        assert read_holds(node.root).count("changing the memory mode") == 2
+        node.plug(1)
+        reaches(api, "in-progress", "another change of the driver to end")
+        assert modes(node) == ["CPX", "CPX"]
+    finally:
+        may_end.touch()
+    assert reaches(api, "success").reason == status.PARTITIONED
+    until_equal(kubelet.allocatable, {GPU: 8})
+    assert [mode for _, mode, _ in node.machine.part(Driver).writes] == ["NPS4", "QPX", "QPX"]
+    assert began.read_text() == "\n"

@@ -200,3 +200,33 @@ def test_an_edit_that_is_undone_is_a_request_and_not_drift(bench, tmp_path):
     b.reaches("failure", "blocked")
     reload(b)
     b.reaches("in-progress", "NPS1 is pending")
+
+
+def lose_the_request_in_a_reload(b):
+    b.node.unload_driver()
+    until(lambda: not b.partitioner.parts.follower.inventory.value.gpus, "the unloading")
+    b.reaches("in-progress", "not loaded")
+    for gpu in b.node.machine.gpus:
+        gpu.part(Partitioning).pending = None
+    b.node.load_driver()
+
+
+def test_a_reload_ends_the_block_even_if_the_driver_never_had_the_request(bench):
+    b = bench().start()
+    b.ask("nps4")
+    b.reaches("in-progress", "Reload required")
+    b.ask("split")
+    b.reaches("failure", "blocked")
+    lose_the_request_in_a_reload(b)
+    b.reaches("success")
+    assert b.modes() == ["CPX/NPS1"] * 2
+
+
+def test_a_request_that_a_reload_has_lost_is_made_again(bench):
+    b = bench().start()
+    b.ask("nps4")
+    b.reaches("in-progress", "Reload required")
+    lose_the_request_in_a_reload(b)
+    b.reaches("in-progress", "Reload required")
+    reload(b)
+    b.reaches("success")

@@ -80,7 +80,7 @@ def test_a_file_as_people_save_it_means_the_same(saved):
         (" " * (1 << 20) + SAMPLE, status.BAD_FILE, "1 MiB"),
         ("[1]", status.BAD_FILE, "key: value"),
         (SAMPLE.replace("whole", "whale"), status.NO_PROFILE, "did you mean 'whale'"),
-        ("", status.NO_PROFILE, "unknown profile 'whole'"),
+        ("", status.BAD_FILE, "it is empty"),
     ],
     ids=range(9),
 )

@@ -28,7 +28,10 @@ def up_to_date(stored: PartitionRecord, inventory: Inventory, boot_id: str) -> P
     record.roster[:] = sorted({*record.roster, *(gpu.bdf for gpu in inventory.gpus)})
     # A GPU that the driver has let go of starts afresh.
     record.broken[:] = [bdf for bdf in record.broken if inventory.gpu(bdf)]
-    if {gpu.memory_mode for gpu in inventory.gpus if gpu.memory_modes} == {record.pending_memory}:
+    taken = {g.memory_mode for g in inventory.gpus if g.memory_modes} == {record.pending_memory}
+    # The request goes with the driver, whether or not the firmware then takes it.
+    unloaded = not inventory.gpus and any(p.code == "no-driver" for p in inventory.problems)
+    if taken or unloaded:
         record.pending_memory = ""
     return record
 

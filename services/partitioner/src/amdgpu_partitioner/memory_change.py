@@ -16,8 +16,14 @@ class MemoryChange:
         self._gate: Gate | None = None
         self._written = self._reloaded = False
 
+    @property
+    def _reloads(self) -> bool:
+        return bool(self._settings.partition_reload_command) and not self._reloaded
+
     async def step(self, plan: Plan) -> Step:
         parts, mode = self._parts, plan.new_memory
+        if self._written and not parts.journal.record.pending_memory:  # a reload has lost it
+            self._written, self._gate = False, None
         everyone = {t.gpu.bdf: f"changing the memory mode to {mode}" for t in plan.targets}
         if waits := await self._drain.occupied(plan, everyone):
             self._gate = None
@@ -25,9 +31,8 @@ class MemoryChange:
         await self._drain.stop_units()
         pids, now = frozenset(processes.pids(parts.host)), parts.clock()
         gate = self._gate = self._gate or Gate(now)
-        reloads = self._settings.partition_reload_command and not self._reloaded
         due = gate.is_due(now, bool(pids), pids, self._settings.partition_idle_wait)
-        if due and (reloads or not self._written):
+        if due and (self._reloads or not self._written):
             with parts.hardware.lock() as lock:
                 if lock is not None:
                     with tracing.span("partition.memory", mode=mode):
@@ -50,7 +55,7 @@ class MemoryChange:
         if fault and not fault.passing:
             return Step(fault.message, failed=True)
         refusal = fault.message if fault else ""
-        if self._written and self._settings.partition_reload_command and self._drained(plan):
+        if self._written and self._reloads and self._drained(plan):
             refusal = await parts.hardware.reload(lock)
             self._reloaded = not refusal
             refusal = refusal or "the reload command succeeded, but the mode has not changed"

@@ -63,7 +63,9 @@ class _WrongType(BadInput):
 
 def parse(content: bytes, source: str) -> Library:
     try:
-        top = _keys(documents.parse(content, source), source, _PROFILES, _UNITS)
+        if (document := documents.parse(content, source)) is None:
+            raise BadInput(f"{source}: it is empty")
+        top = _keys(document, source, _PROFILES, _UNITS)
         units = _units(top.get(_UNITS), f"{source}: {_UNITS}")
         named = documents.mapping(top.get(_PROFILES), f"{source}: {_PROFILES}")
     except BadInput as error:

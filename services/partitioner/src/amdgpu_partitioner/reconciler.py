@@ -148,7 +148,8 @@ class Reconciler:
             self._open("the GPUs differ from the profile")
         parts.journal.rebooted = False
         if isinstance(plan, Refusal):
-            if self._run is None and parts.leases.of_this_boot and not record.pending_memory:
+            under_way = self._run or record.wrote or record.pending_memory
+            if parts.leases.of_this_boot and not under_way:
                 await parts.hold({}, None)  # those of the request before
             step = Step(f"waiting: {plan.message}")
         else:
