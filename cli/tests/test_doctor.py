@@ -38,6 +38,11 @@ def short_of_partitions(node):
     node.gpu(0).kfd_limit = 7
 
 
+def listed_twice(node):
+    nodes = "sys/class/kfd/kfd/topology/nodes"
+    node.machine.files[f"{nodes}/9/properties"] = (node.root / nodes / "2/properties").read_text()
+
+
 def without(name):
     return lambda node: node.machine.files.update({name: None})
 
@@ -53,6 +58,7 @@ def without(name):
         (lambda node: setattr(node.machine, "has_kfd", False), "KFD", "no-kfd", "CONFIG_HSA_AMD"),
         (lambda node: setattr(node.gpu(0), "kfd_limit", 0), "KFD", "not-in-kfd", "ROCm"),
         (without("sys/class/kfd/kfd/topology/nodes/2/properties"), "KFD", "kfd-unreadable", "log"),
+        (listed_twice, "KFD", "duplicate", "update the driver"),
         (short_of_partitions, "KFD", "missing-partitions", "DRM minors"),
         (without("sys/class/drm/renderD128"), "device nodes", "no-drm-device", "kernel log"),
         (without("dev/dri/renderD128"), "device nodes", "no-device-node", "udev"),
@@ -73,6 +79,14 @@ def test_the_first_broken_link_is_named_with_its_remedy(
     assert (done.code, done.json["first_broken"], first["code"]) == (1, link, code)
     assert remedy in first["remedy"]
     assert done.json["links"][-1]["state"] == "not checked"
+
+
+def test_a_topology_that_never_settles(make_node, root, found):
+    make_node()
+    generation = root / "sys/class/kfd/kfd/topology/generation_id"
+    generation.unlink()
+    generation.symlink_to("/proc/sys/kernel/random/uuid")  # it differs with every read
+    assert found()[0] == "unsettled"
 
 
 def test_eperm_is_not_taken_for_no_gpus(make_node, here):
@@ -236,3 +250,12 @@ def test_the_fleets_doctor_needs_no_exec(api, add_node, laptop):
         *(("a", "no-pod"), ("a", "unhealthy"), ("b", "no-pod"), ("b", "no-summary"))
     ]
     assert (done.code, set(api.requests)) == (1, {("list", "nodes"), ("list", "pods")})
+
+
+def test_the_fleets_doctor_shows_what_the_services_report(make_node, start, api, laptop, our_pod):
+    make_node().unload_driver()
+    api.label({"dcm.amd.com/gpu-config-profile": "misspelt"})
+    start("plugin", *api.flags), start("partitioner", *api.flags)
+    until(lambda: "amd.com/gpu-summary" in api.annotations(), "the summary")
+    wanted = ["discovery", "discovery", "profile-failed"]
+    until_equal(lambda: codes(laptop("doctor", "-o", "json")), wanted)

@@ -39,8 +39,11 @@ async def start(running: service.Service[PluginSettings]) -> None:
     )
     await running.serve(add, "amdgpu.node.v1.PluginService")
     _watch_slices(running, plugin, node)
-    if node and (settings.labels or plugin.hami):
+    if node:
+        from amdgpu_plugin import summarizer
+
         running.spawn(node.follow())
+        running.spawn(summarizer.run(running.host, plugin, node))
     if node and settings.labels:
         _label(running, plugin, node)
     if plugin.hami:

@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 from amdsim.apiserver import exec
 from amdsim.apiserver.objects import Json, Key, Objects, Refused, matches
 
+_SUMMARY = "amd.com/gpu-summary"
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -22,6 +23,8 @@ class ApiServer:
         self.objects = Objects()
         self.node_name, self.node_key = node_name, ("nodes", "", node_name)
         self.requests: list[tuple[str, str]] = []  # (verb, resource), as RBAC names them
+        self.summaries: list[str] = []  # each one that was written
+        self._writes: list[tuple[str, str]] = []
         self.forbidden: set[tuple[str, str]] = set()
         self.down = False  # drops every connection
         self.on_evict: Callable[[Key], object] = self.objects.delete  # may raise Refused(429)
@@ -68,7 +71,8 @@ class ApiServer:
         return [event for event in self.objects.list("events") if reason in (None, event["reason"])]
 
     def writes(self) -> list[tuple[str, str]]:
-        return [request for request in self.requests if request[0] in _VERBS.values()]
+        """Without those of the summary alone, which come at a pace of their own."""
+        return list(self._writes)
 
     def answer(self, method: str, url: str, body: Json, strategic: bool) -> Json | Iterator[Json]:
         address = urlsplit(url)
@@ -79,7 +83,7 @@ class ApiServer:
         resource, name, sub = [*parts, "", "", ""][:3]
         verb = _VERBS.get(method) or ("get" if name else "watch" if "watch" in query else "list")
         request, key = (verb, f"{resource}/{sub}" if sub else resource), (resource, namespace, name)
-        self.requests.append(request)
+        self._record(request, body)
         if request in self.forbidden:
             raise Refused(
                 403, f'{resource} is forbidden: User "sim" cannot {verb} resource "{request[1]}"'
@@ -112,6 +116,14 @@ class ApiServer:
         if verb == "update":
             return self.objects.update(key, body)
         return self.objects.delete(key) if verb == "delete" else self.objects.get(key)
+
+    def _record(self, request: tuple[str, str], body: Json) -> None:
+        self.requests.append(request)
+        text = (body.get("metadata", {}).get("annotations") or {}).get(_SUMMARY)
+        if text and body == {"metadata": {"annotations": {_SUMMARY: text}}}:
+            self.summaries.append(text)
+        elif request[0] in _VERBS.values():
+            self._writes.append(request)
 
     def _watch(self, resource: str, namespace: str, query: dict[str, str]) -> Iterator[Json]:
         objects = self.objects
