@@ -109,6 +109,7 @@ def test_a_file_as_people_save_it(config, content):
         ("- cdi", "expected `key: value` pairs"),
         ("cdi: true\n\twait: 1", "line 2"),
         ('{"cdi": true\n"wait": 1}', "line 2"),
+        ('// mine\n{\n"cdi": true\n}', "line 1: a comment must start with #"),
         ("cdi: true\n---\nwait: 1", "several YAML documents"),
         (b"cdi: true\nexclude: caf\xe9", "line 2 is not UTF-8"),
         pytest.param("#" * (documents.SIZE_LIMIT + 1), "larger than the limit", id="huge"),

@@ -124,12 +124,19 @@ def _parse_yaml(text: str, as_json: json.JSONDecodeError) -> Document:
     try:
         documents = [build(node) for node in yaml.compose_all(text, yaml.SafeLoader)]
     except yaml.YAMLError as error:
-        if text.lstrip().startswith("{"):
-            raise BadInput(f"line {as_json.lineno}: {as_json.msg}") from None
-        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-            raise BadInput(f"line {error.problem_mark.line + 1}: {error.problem}") from None
-        raise BadInput(" ".join(str(error).split())) from None
+        raise BadInput(_explain(text, error, as_json)) from None
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
         raise BadInput("holds several YAML documents; expected one")
     return documents[0] if documents else None
+
+
+def _explain(text: str, as_yaml: Exception, as_json: json.JSONDecodeError) -> str:
+    if comment := re.search(r"^[ \t]*(//|/\*)", text, re.MULTILINE):
+        line = text.count("\n", 0, comment.start()) + 1
+        return f"line {line}: a comment must start with #, not {comment[1]}"
+    if text.lstrip().startswith("{"):
+        return f"line {as_json.lineno}: {as_json.msg}"
+    if mark := getattr(as_yaml, "problem_mark", None):
+        return f"line {mark.line + 1}: {getattr(as_yaml, 'problem', '')}"
+    return " ".join(str(as_yaml).split())

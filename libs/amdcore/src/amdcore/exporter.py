@@ -81,7 +81,8 @@ def ecc_block(field: str) -> str | None:
 
 def lookup(config: Document, key: str, parse: Callable[[Document], T], default: T) -> T:
     """The value at a dotted key, matched in any case as the exporter does. Raises BadInput."""
-    value, walked = config, []
+    value = config
+    walked: list[str] = []
     for part in key.split("."):
         section = documents.mapping(value, ".".join(walked) or "the top level")
         value = {name.lower(): item for name, item in section.items()}.get(part.lower())

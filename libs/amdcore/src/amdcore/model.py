@@ -82,6 +82,13 @@ class Gpu:
         return self.market_name or self.product_name or f"AMD GPU {self.pci_id:04x}"
 
     @property
+    def is_split(self) -> bool:
+        """Whether its devices are partitions, even if KFD lists only one of them."""
+        return len(self.devices) > 1 or (
+            not self.virtual and self.compute_mode not in (None, "SPX")
+        )
+
+    @property
     def style(self) -> str | None:
         """Both modes as resource names and labels spell them, such as `cpx_nps4`."""
         # A guest's view of the modes need not be the host's, so it names nothing.

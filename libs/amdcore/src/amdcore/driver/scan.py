@@ -113,7 +113,7 @@ def _join(
     gpu: Gpu, parts: tuple[Device, ...], node: kfd.Node, edges: list[kfd.Edge], cpus: list[int]
 ) -> Gpu:
     unique_id, hive = node.properties.get("unique_id"), node.properties.get("hive_id")
-    split = len(parts) > 1 or (gpu.compute_mode not in (None, "SPX") and not gpu.virtual)
+    split = replace(gpu, devices=parts).is_split
     # A partition's unique_id changes with the mode on newer drivers, so it is no serial.
     serial = gpu.serial or (f"{unique_id:016x}" if unique_id and not split else None)
     if basis := serial or (f"{unique_id:016x}" if unique_id else None):

@@ -35,7 +35,7 @@ def _points(scene: Scene, entry: Entry) -> Iterator[Point]:
         return
     if device is gpu.devices[0]:
         yield from board.points(now, before)
-    if "vram_total" in now.memory and not is_split(gpu):
+    if "vram_total" in now.memory and not gpu.is_split:
         yield from board.memory("vram", now.memory["vram_total"], now.memory.get("vram_used"))
     else:  # sysfs counts for the whole GPU only
         held = scene.sample.vram(device)
@@ -46,10 +46,6 @@ def _points(scene: Scene, entry: Entry) -> Iterator[Point]:
         if partition == device.partition and device.cus:
             help, percent = "Percent of the CUs that the process occupies.", 100 * cus / device.cus
             yield "gpu_process_cu_occupancy", help, percent, (("process_id", pid),)
-
-
-def is_split(gpu: Gpu) -> bool:
-    return len(gpu.devices) > 1 or (gpu.compute_mode not in (None, "SPX") and not gpu.virtual)
 
 
 def _engines(device: Device, now: Telemetry, before: Telemetry | None) -> Iterator[Point]:

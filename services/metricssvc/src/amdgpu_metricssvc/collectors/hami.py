@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from amdcore import hami_ids
 from amdgpu_metricssvc.collectors import Scene, board, containers
-from amdgpu_metricssvc.collectors.exporter import is_split
 from amdgpu_metricssvc.series import Labels, Series
 
 _HOST = {
@@ -17,6 +17,7 @@ _HOST = {
 
 def collect(scene: Scene) -> Iterator[Series]:
     gpus = scene.view.inventory.gpus
+    ids = hami_ids.of_devices(scene.view.inventory)
     complete = int(all(gpu.bdf in scene.sample.gpus for gpu in gpus))
     labels = Labels({"node": scene.hostname})
     yield Series("hami_vgpumonitor_collect_success", "1 if every GPU answered.", complete, labels)
@@ -24,7 +25,7 @@ def collect(scene: Scene) -> Iterator[Series]:
         gpu, device = entry.gpu, entry.device
         if not (gpu and device and scene.config.selects(entry.id)):
             continue
-        uuid = (device.rocr_uuid if is_split(gpu) else device.smi_uuid) or device.id
+        uuid = ids[device.id]
         for tenant in scene.view.tenants(entry):
             who = {"namespace": tenant.namespace, "pod": tenant.pod, "container": tenant.container}
             labels = Labels(who | {"vdevice_index": str(tenant.place), "device_uuid": uuid})

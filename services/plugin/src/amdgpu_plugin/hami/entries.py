@@ -1,10 +1,10 @@
 """The node's devices as HAMi's scheduler is told of them, and the ids that go with them."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from amdcore import hami_ids
 from amdcore.model import XGMI, Device, Gpu, Inventory
 from amdgpu_plugin import masks
 from amdgpu_plugin.catalog import Catalog, Offer
@@ -42,19 +42,16 @@ class Entry:
 def describe(whole: Catalog, settings: PluginSettings, operating_mode: str) -> tuple[Entry, ...]:
     """From a catalog of whole devices. One whose VRAM is not known cannot be booked."""
     offers = [(name, o) for name, found in whole.resources.items() for o in found.values()]
-    uuids = Counter(uuid for _, o in offers for uuid in (o.device.rocr_uuid, o.device.smi_uuid))
+    ids = hami_ids.of_devices(whole.inventory)
     entries = []
     for resource, offer in offers:
         gpu, device = offer.gpu, offer.device
         hard = operating_mode == "partition" and gpu.style and gpu.compute_modes
         shared = settings.split_count or (2 if masks.generation(gpu) >= 12 else 10)
         vram, cus = _capacity(gpu, device)
-        names = (device.rocr_uuid, device.smi_uuid) if _is_split(gpu) else (device.smi_uuid,)
-        # Colons separate the fields of an allocation.
-        made_up = f"amdgpu-{gpu.bdf.replace(':', '-')}-{device.partition}"
         entries.append(
             Entry(
-                next((name for name in names if name and uuids[name] == 1), made_up),
+                ids[device.id],
                 resource,
                 gpu,
                 device,
@@ -83,14 +80,10 @@ def pooled(whole: Catalog, entries: Sequence[Entry]) -> Catalog:
     return Catalog(whole.inventory, resources, (*whole.warnings, *left_out), pooled=True)
 
 
-def _is_split(gpu: Gpu) -> bool:
-    return len(gpu.devices) > 1 or (gpu.style is not None and gpu.compute_mode != "SPX")
-
-
 def _capacity(gpu: Gpu, device: Device) -> tuple[int, int]:
     """The driver rounds partitions up and shortens the last; none may exceed an equal share."""
     sizes = [d.vram_bytes for d in gpu.devices if d.vram_bytes]
-    if not _is_split(gpu) or not device.vram_bytes:
+    if not gpu.is_split or not device.vram_bytes:
         return device.vram_bytes or 0, device.cus
     expected = next((p.partitions for p in gpu.profiles if p.compute_mode == gpu.compute_mode), 0)
     equal = sum(sizes) // len(sizes) - (_LAST_PARTITION_LACKS if len(sizes) < expected else 0)
@@ -142,7 +135,7 @@ def _type(gpu: Gpu) -> str:
 
 
 def _custom_info(entry: Entry, inventory: Inventory, bdfs: Sequence[str]) -> dict[str, object]:
-    gpu, split = entry.gpu, _is_split(entry.gpu)
+    gpu, split = entry.gpu, entry.gpu.is_split
     profiles = [
         {
             "ProfileIndex": index,
