@@ -72,19 +72,26 @@ def report(api):
             print(json.dumps([metadata["name"], request, state]), flush=True)
 
 
+def lease(name):
+    metadata = {"name": name, "labels": {"simulated": "true"}}
+    return {
+        "metadata": metadata,
+        "spec": {"renewTime": time.strftime("%FT%T.000000Z", time.gmtime())},
+    }
+
+
 async def heartbeat(api, name):
     """Without it, the node controller would soon call the node not ready."""
-    metadata = {"name": name, "labels": {"simulated": "true"}}
-    await api.request("create", LEASES, {"metadata": metadata}, timeout=60)
     while True:
-        spec = {"renewTime": time.strftime("%FT%T.000000Z", time.gmtime())}
-        await api.request("patch", f"{LEASES}/{name}", {"spec": spec}, timeout=60)
         await asyncio.sleep(10)
+        await api.request("patch", f"{LEASES}/{name}", lease(name), timeout=60)
 
 
 async def serve(api, roots, profiles):
     async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
         for root in sorted(Path(roots).iterdir()):
+            # First, since the controller remembers when an earlier node of this name fell silent.
+            api.call("create", LEASES, lease(root.name), timeout=60)
             create(api, root.name)
             flags = [f"--host-root={root}", f"--node-name={root.name}", f"--profiles={profiles}"]
             chosen = settings.load(PartitionerSettings, flags, {})
