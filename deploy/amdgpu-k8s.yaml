@@ -164,10 +164,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
-              memory: 384Mi
+              memory: 256Mi
             requests:
-              cpu: 20m
-              memory: 160Mi
+              cpu: 10m
+              memory: 80Mi
           securityContext:
             readOnlyRootFilesystem: true
             # KFD describes a GPU only to a process whose device cgroup admits its render node.
@@ -232,10 +232,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
-              memory: 384Mi
+              memory: 256Mi
             requests:
               cpu: 10m
-              memory: 160Mi
+              memory: 80Mi
           securityContext:
             readOnlyRootFilesystem: true
             # KFD describes a GPU only to a process whose device cgroup admits its render node.
@@ -290,10 +290,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
-              memory: 384Mi
+              memory: 256Mi
             requests:
-              cpu: 20m
-              memory: 160Mi
+              cpu: 10m
+              memory: 80Mi
           securityContext:
             readOnlyRootFilesystem: true
             # KFD describes a GPU only to a process whose device cgroup admits its render node.
@@ -356,9 +356,9 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
-              memory: 384Mi
+              memory: 256Mi
             requests:
-              cpu: 20m
+              cpu: 10m
               memory: 64Mi
           securityContext:
             readOnlyRootFilesystem: true

@@ -54,8 +54,8 @@ plugin:
   env: []
   # No CPU limit: a plugin that is late after a kubelet restart costs running pods.
   resources:
-    requests: {cpu: 20m, memory: 160Mi}
-    limits: {memory: 384Mi}
+    requests: {cpu: 10m, memory: 80Mi}
+    limits: {memory: 256Mi}
 
 partitioner:
   # It changes nothing until a node is labelled with a profile.
@@ -79,8 +79,8 @@ partitioner:
   env: []
   # As in a container's spec.
   resources:
-    requests: {cpu: 10m, memory: 160Mi}
-    limits: {memory: 384Mi}
+    requests: {cpu: 10m, memory: 80Mi}
+    limits: {memory: 256Mi}
 
 health:
   # For probes and /metrics.
@@ -91,8 +91,8 @@ health:
   env: []
   # As in a container's spec.
   resources:
-    requests: {cpu: 20m, memory: 160Mi}
-    limits: {memory: 384Mi}
+    requests: {cpu: 10m, memory: 80Mi}
+    limits: {memory: 256Mi}
 
 metricssvc:
   # Switch it off to keep AMD's exporter.
@@ -118,8 +118,8 @@ metricssvc:
   env: []
   # As in a container's spec.
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
-    limits: {memory: 384Mi}
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
 
 # `debug`, `info`, `warning` or `error`.
 logLevel: info

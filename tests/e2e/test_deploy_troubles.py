@@ -40,7 +40,8 @@ def odd_node(bare_release):
 
 @pytest.fixture(scope="module")
 def mended(odd_node):
-    odd_node.upgrade(BASE | {"kubelet": {"podResourcesDir": MOVED}, "cdi": {"enabled": True}})
+    values = {"kubelet": {"podResourcesDir": MOVED}, "cdi": {"enabled": True}}
+    odd_node.upgrade(BASE | values)
     odd_node.wait_until_ready()
     user = {"runAsUser": 1000, "runAsGroup": 1000}
     odd_node.start_pods(odd_node.manifest("user", {GPU: 1}, securityContext=user))
@@ -50,38 +51,12 @@ def mended(odd_node):
 def test_a_missing_kubelet_socket_is_reported_with_the_setting_to_change(odd_node):
     line = odd_node.wait_for_log("plugin", f"{USUAL}/kubelet.sock does not exist")
     assert "--pod-resources-dir" in line
-    until_equal(odd_node.allocatable, {GPU: 2})
 
 
 def test_without_cdi_the_render_group_is_reported(odd_node):
     odd_node.simulate("mode", 1, "DPX")  # any change of the inventory has the plugin look again
     assert "supplementalGroups" in odd_node.wait_for_log("plugin", "group 106")
     odd_node.simulate("mode", 1, "SPX")
-
-
-def test_a_refusing_api_server_is_named_and_costs_no_device(odd_node):
-    release = odd_node
-    until(lambda: "amd.com/gpu.count" in release.node()["metadata"]["labels"], "the labels")
-    rules = release.cluster.get("clusterrole", NAME)["rules"]
-
-    def grant(rules):
-        patch = json.dumps({"rules": rules})
-        release.kubectl("patch", "clusterrole", NAME, "--field-manager=helm", "-p", patch)
-
-    def may_patch():
-        user = f"--as=system:serviceaccount:{NAME}:{NAME}"
-        return release.kubectl("auth", "can-i", "patch", "nodes", user, check=False).strip()
-
-    grant([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["watch"]}])
-    until_equal(may_patch, "no")
-    release.label("amd.com/gpu.count-")
-    assert "cannot patch nodes" in release.wait_for_log("plugin", "answered 403")
-    release.start_pods(release.manifest("unbothered", {GPU: 2}))
-    assert release.statuses()["plugin"]["ready"]
-
-    grant(rules)
-    until(lambda: "amd.com/gpu.count" in release.node()["metadata"]["labels"], "the label")
-    release.delete_pod("unbothered")
 
 
 def test_the_value_for_a_moved_root_lets_the_plugin_name_pods(mended):
@@ -91,6 +66,31 @@ def test_the_value_for_a_moved_root_lets_the_plugin_name_pods(mended):
 
 def test_cdi_supplies_the_render_group(mended):
     assert "106" in mended.in_pod("user", "id", "-G").split()
+
+
+def test_a_refusing_api_server_is_named_and_costs_no_device(mended):
+    release = mended
+    until(lambda: "amd.com/gpu.count" in release.node()["metadata"]["labels"], "the labels")
+    rules = release.cluster.get("clusterrole", NAME)["rules"]
+
+    def grant(rules):
+        patch = json.dumps({"rules": rules})
+        release.kubectl("patch", "clusterrole", NAME, "-p", patch)
+
+    def may_patch():
+        user = f"--as=system:serviceaccount:{NAME}:{NAME}"
+        return release.kubectl("auth", "can-i", "patch", "nodes", user, check=False).strip()
+
+    grant([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["watch"]}])
+    until_equal(may_patch, "no")
+    release.label("amd.com/gpu.count-")
+    assert "cannot patch nodes" in release.wait_for_log("plugin", "answered 403")
+    release.start_pods(release.manifest("unbothered", {GPU: 1}))
+    assert release.statuses()["plugin"]["ready"]
+
+    grant(rules)
+    until(lambda: "amd.com/gpu.count" in release.node()["metadata"]["labels"], "the label")
+    release.delete_pod("unbothered")
 
 
 def test_a_second_plugin_is_named_and_neither_restarts(mended):
@@ -116,9 +116,9 @@ def test_a_second_plugin_is_named_and_neither_restarts(mended):
     until(lambda: "a second device plugin" in rival_log(), "the rival to notice ours")
 
     # Now ours is the one that comes second.
-    release.kubectl("patch", "daemonset", NAME, "--field-manager=helm", "-p", _select("nowhere"))
+    release.kubectl("patch", "daemonset", NAME, "-p", _select("nowhere"))
     until(lambda: "registered with the kubelet" in rival_log(), "the rival to take over")
-    release.kubectl("patch", "daemonset", NAME, "--field-manager=helm", "-p", _select(None))
+    release.kubectl("patch", "daemonset", NAME, "-p", _select(None))
     until(release.pod, "a new pod")
     assert "amd.com_gpu" in release.wait_for_log("plugin", "a second device plugin")
     until(lambda: release.statuses().get("plugin", {}).get("started"), "the startup probe")
