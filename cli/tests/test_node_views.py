@@ -61,3 +61,13 @@ def test_topology(make_node, ctl):
     ]
     links = json.loads(ctl("topology", "-o", "json").stdout)["links"]
     assert links[0] == {"a": "0000:05:00.0", "b": "0000:27:00.0", "kind": "xgmi", "weight": 15}
+
+
+def test_status_says_when_a_gpu_is_not_offered_or_no_kubelet_listens(make_node, start, ctl, root):
+    make_node("mi300x-pair")
+    start("plugin", "--exclude=05:00.0")
+    until((root / "run/amdgpu-k8s/plugin.sock").exists)
+    done = ctl("status")
+    assert done.returncode == 1
+    assert "0000:05:00.0 is not offered" in done.stdout
+    assert "The kubelet has not been sent amd.com/gpu" in done.stdout

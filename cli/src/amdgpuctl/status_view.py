@@ -18,9 +18,11 @@ _DEVICE_HEADINGS = ("ID", "GPU", "PARTITION", "RENDER NODE", "CUS", "XCCS", "VRA
 
 def describe(snapshot: Snapshot) -> Json:
     inventory, health, request = snapshot.inventory, _health(snapshot), snapshot.partition
+    resources = snapshot.plugin.resources if snapshot.plugin else ()
     return {
         "driver_version": inventory.driver_version,
         "plugin_running": snapshot.plugin is not None,
+        "unheard": [r.name for r in resources if r.offers and not r.delivered],
         "gpus": [
             asdict(gpu) | {"name": gpu.name, "health": health.get(gpu.bdf)} | _use(snapshot, gpu)
             for gpu in inventory.gpus
@@ -60,7 +62,7 @@ def _use(snapshot: Snapshot, gpu: Gpu) -> Json:
 def has_problem(status: Json) -> bool:
     unfit = any(gpu["withdrawn"] or gpu["health"] in summary.WITHDRAWN for gpu in status["gpus"])
     failed = (status["partition"] or {}).get("state") == "failure"
-    return bool(status["problems"] or status["missing"] or unfit or failed)
+    return bool(status["problems"] or status["missing"] or status["unheard"] or unfit or failed)
 
 
 def show(status: Json, *, devices: bool = False) -> None:
@@ -74,6 +76,12 @@ def show(status: Json, *, devices: bool = False) -> None:
     for gpu in gpus:
         for reason in gpu["withdrawn"] or ():
             output.line(f"{gpu['bdf']} is {reason}", "yellow")
+        if gpu["devices"] and gpu["resources"] == []:
+            output.line(
+                f"{gpu['bdf']} is not offered: it is excluded, or the plugin's log says why."
+            )
+    for name in status["unheard"]:
+        output.line(f"The kubelet has not been sent {name}; `doctor` says why.", "yellow")
     for bdf in status["missing"]:
         output.line(f"{bdf} is missing; `health` says since when.", "yellow")
     if request := status["partition"]:

@@ -16,6 +16,7 @@ def register(commands: arguments.Commands) -> None:
     added.add_argument(
         "source", metavar="NODE", help="a built-in node, a description file or a capture"
     )
+    added.add_argument("--fuse", action="store_true", help="answer with real errnos; needs FUSE")
     added.add_argument("--no-kubelet", action="store_true", help="for use with a real kubelet")
     added = arguments.command(
         sim, "do", "change a running simulation; alone, lists the actions", do
@@ -48,7 +49,7 @@ def run(chosen: Namespace) -> int:
 
     root, machine = _root(chosen), node.load(chosen.source)
     with (
-        simulation.simulate(machine, root, kubelet=not chosen.no_kubelet) as sim,
+        simulation.simulate(machine, root, kubelet=not chosen.no_kubelet, fuse=chosen.fuse) as sim,
         control.serving(sim),
     ):
         flag = f"--host-root {quote(str(root))}"

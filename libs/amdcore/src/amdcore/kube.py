@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from amdcore import logs
 from amdcore.deadline import off_loop
 from amdcore.errors import BadInput, Failure
 from amdcore.settings import Settings
 
+log = logs.get(__name__)
 Json = dict[str, Any]
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
@@ -136,10 +138,10 @@ class Api:
         }
         if verb == "list":
             headers["Accept-Encoding"] = "gzip"
-        # Asking each time is what picks up a rotated token.
-        for entry in client.configuration.auth_settings().values():
-            headers[entry["key"]] = entry["value"]
         try:
+            # Asking each time is what picks up a rotated token.
+            for entry in client.configuration.auth_settings().values():
+                headers[entry["key"]] = entry["value"].strip()
             response = client.rest_client.pool_manager.request(
                 _METHODS.get(verb, "GET"),
                 client.configuration.host + path + (f"?{urlencode(query)}" if query else ""),
@@ -153,6 +155,12 @@ class Api:
                 raise ApiError(verb, path, response.status, _message(response.data))
         except (HTTPError, OSError) as error:
             raise ApiError(verb, path, 0, str(error)) from None
+        except ApiError:
+            raise
+        except Exception as error:
+            # Without its text, which may quote the token.
+            detail = f"the credentials or the address cannot be used: {type(error).__name__}"
+            raise ApiError(verb, path, 0, detail) from None
         return response
 
 
@@ -165,6 +173,8 @@ def for_service(settings: Settings) -> Api | None:
         if not settings.node_name:
             raise BadInput("--kubeconfig needs --node-name or NODE_NAME")
         return Api(settings.kubeconfig)
+    if in_cluster and not settings.node_name:
+        log.warning("running without the API server, because NODE_NAME is not set")
     return Api(None) if in_cluster and settings.node_name else None
 
 
