@@ -82,6 +82,7 @@ class Scene:
             self.patch(pod, status={"phase": "Failed"})
             raise
         self.patch(pod, status={"phase": "Running"})
+        until(lambda: not (self.lock() or "").endswith(f",{pod.name}"), "the lock's release")
         return pod
 
     def run(self, allocation, *kinds, **options):
@@ -307,6 +308,35 @@ def test_what_the_scheduler_gives_away_again_is_admitted_at_once(scene):
     assert hami.TO_ALLOCATE not in scene.annotations(older)
 
 
+def test_an_init_container_that_runs_again_keeps_off_the_cus_given_away(scene, root):
+    def pinned(container):
+        limits = root / container.responses[GPU].mounts[1].host_path.lstrip("/")
+        return dict(line.split("=") for line in limits.read_text().split())["HSA_CU_MASK"]
+
+    scene.start()
+    warm = scene.run("A,8192,256:;A,1024,64:;", "init", "app")
+    done = [{"name": "c0", "state": {"terminated": {"exitCode": 0}}}]
+    scene.patch(warm, status={"initContainerStatuses": done})
+    later = scene.run("A,1024,128:;A,1024,128:;", "init", "app")
+    assert [pinned(c) for c in warm.containers] == ["0:0-255", "0:0-63"]
+    assert [pinned(c) for c in later.containers] == ["0:64-191"] * 2
+    scene.kubelet.start_containers(warm)
+    assert [pinned(c) for c in warm.containers] == ["0:0-63,192-255", "0:0-63"]
+
+
+@pytest.mark.parametrize("filling", ["A,1024,256:;", "A,294896,8:;"], ids=["cus", "vram"])
+def test_a_full_gpu_on_which_the_scheduler_sees_room_costs_one_pod(scene, filling):
+    scene.start()
+    liar, _ = scene.run(filling), scene.run("B,1,8:;")
+    scene.patch(liar, {hami.ALLOCATED: spelt("A,1,1:;")})
+    for allocation in ("B,0,0:;", "A,1024,8:;"):
+        with pytest.raises(Rejected, match="no room"):
+            scene.run(allocation)
+    until_equal(scene.healthy, "BRP")
+    scene.end(liar)
+    until_equal(scene.healthy, "ABRP")
+
+
 def test_slices_of_hamis_own_plugin_are_adopted_and_outlast_a_change_of_mode(
     scene, first_list, root
 ):
@@ -460,7 +490,6 @@ def test_a_hold_during_an_allocate_refuses_it_and_is_confirmed_only_afterwards(s
         stack.callback(lambda: server.stop(None).wait())
 
         until_equal(scene.healthy, "BRP")
-        until(lambda: scene.api.events("AMDGPUUnhealthy"))
         time.sleep(0.5)  # time for a wrong confirmation to show
         assert not state().confirmed_holds
         go_on.set()
@@ -468,6 +497,8 @@ def test_a_hold_during_an_allocate_refuses_it_and_is_confirmed_only_afterwards(s
             admission.result()
     assert not state(lambda found: found.confirmed_holds == ["h1"]).grants.grants
     assert (scene.annotations(pod)[hami.PHASE], scene.lock()) == ("failed", None)
+    scene.node.unplug(BDFS["R"])  # events are posted in order, so the hold's would come first
+    assert [event["reason"] for event in until(scene.api.events)] == ["AMDGPUMissing"]
 
 
 def cus_of(container):

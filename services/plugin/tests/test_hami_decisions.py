@@ -8,7 +8,8 @@ import pytest
 
 from amdcore import settings
 from amdgpu_plugin import catalog, masks
-from amdgpu_plugin.grants import MIB, Grant
+from amdgpu_plugin.enforcement import reruns
+from amdgpu_plugin.grants import MIB, Grant, Share
 from amdgpu_plugin.hami import arrivals, booking, entries, news, notation
 from amdgpu_plugin.hami.notation import Wish
 from amdgpu_plugin.settings import PluginSettings
@@ -166,6 +167,35 @@ def test_a_mask_is_raised_for_safety_and_a_later_one_trimmed_for_it(scan):
     held.clear()
     assert [book(152), book(152)] == [("0-151", 0), ("152-303", 0)]
     assert not booking.unavailable(found, held)
+
+
+def test_a_repartition_is_no_news_unless_the_gpu_does_not_return(scan):
+    (whole,) = describe(scan("gpus: [{model: mi300x, at: [05]}]"))
+    halves = [replace(whole, id=id) for id in ("first", "second")]
+    held, sick = {whole.gpu.bdf: "held: to DPX"}, {whole.gpu.bdf: "unhealthy: ECC"}
+    follower = news.Health()
+
+    def told(*steps):
+        return [e.reason.removeprefix("AMDGPU") for step in steps for e in follower.update(*step)]
+
+    assert told(([whole], {}), ([whole], held), ([], held), (halves, held), (halves, {})) == []
+    assert told((halves, held), ([whole], held), ([whole], {})) == []
+    assert told(([whole], held), ([whole], sick), ([whole], held)) == ["Unhealthy"]
+    assert told(([whole], {})) == ["Recovered"]
+    assert told(([whole], held), ([], held), ([], {})) == ["Missing"]
+
+
+def test_a_mask_of_which_no_safe_part_is_left_is_not_narrowed(scan):
+    inventory = scan("gpus: [{model: mi300x, at: [05]}]")
+
+    def grant(uid, cus, kind=""):
+        share = Share("0000:05:00.0", 0, "a", masks.parse(cus), MIB)
+        return Grant(GPU, ("a#0",), (share,), pod_uid=uid, kind=kind, booked=True)
+
+    init = grant("own", "0-15", "init")
+    for other, left in (("8-99", "0-7"), ("7-99", "0-15"), ("", "0-15")):
+        (share,) = reruns.narrowed(init, [init, grant("other", other)], inventory).shares
+        assert masks.spell(share.cus) == left
 
 
 def test_events_follow_changes_of_health():

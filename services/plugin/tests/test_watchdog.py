@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from amdcore.host import Host
 from amdsim import hami
 from amdsim.files.cgroups import Cgroups
 from amdsim.kubelet import Container, Pod
@@ -63,10 +64,12 @@ def reported(api):
 def test_escapes_are_reported_once_and_the_margin_is_allowed(node, api, start, state, run):
     plugin = start("plugin", *FLAGS, *api.flags)
     hooked = run("hooked", LIMIT + MARGIN, hooked=True)
+    run("monitoring", 0)  # it has opened the driver, and has neither memory nor a queue
     static = run("static", 1)
     until_equal(lambda: reported(api), [("static", "AMDGPUSliceUnhooked")])
     assert f"without the hook (host PID {static.pid})" in api.events()[0]["message"]
-    state(lambda s: [g.shares[0].enforcement for g in s.grants.grants] == ["hook", "none"])
+    wanted = {"hooked": "hook", "monitoring": "hook", "static": "none"}
+    state(lambda s: {g.pod: g.shares[0].enforcement for g in s.grants.grants} == wanted)
 
     with node.changing() as machine:
         machine.workloads[hooked.pid].vram[A, 0] += 1 << 20
@@ -95,12 +98,20 @@ def test_strict_mode_stops_a_pod_unless_dmem_caps_it(api, start, run):
     run("good", LIMIT, hooked=True)
     run("static", 1)
     plugin.logged("cannot delete pods: the API server answered 403")
-    api.forbidden.clear()
     run("warming-up", 1, kind="init")
+    until(lambda: ("warming-up", "AMDGPUSliceUnhooked") in reported(api), "the next pod's turn")
+    api.forbidden.clear()
 
     until(lambda: len(api.events("AMDGPUSliceStopped")) == 2)
     assert [pod["metadata"]["name"] for pod in api.objects.list("pods")] == ["capped", "good"]
     assert "amdgpu_plugin_pods_stopped_total 2.0" in plugin.get("/metrics")[1]
+
+
+def test_a_queue_is_use_of_the_gpu_even_without_vram(api, start, run, root):
+    start("plugin", *FLAGS, *api.flags)
+    pod = run("in-host-memory", 0)
+    (Host(root).kfd / f"proc/{pod.pid}/queues/0").mkdir(parents=True)
+    until_equal(lambda: reported(api), [("in-host-memory", "AMDGPUSliceUnhooked")])
 
 
 @pytest.mark.parametrize("flag", ["--strict", "--mode=hami"])

@@ -12,7 +12,7 @@ from amdcore.errors import Failure
 from amdcore.host import Host
 from amdcore.model import Inventory
 from amdgpu_plugin import access
-from amdgpu_plugin.enforcement import dmem, hook_files
+from amdgpu_plugin.enforcement import dmem, hook_files, reruns
 from amdgpu_plugin.grants import Grant, Share
 from amdgpu_plugin.ledger import Ledger
 from amdgpu_plugin.settings import PluginSettings
@@ -57,7 +57,9 @@ class Enforcer:
             _refuse_mixtures(starting, grants)
             for grant in filter(hook_files.has_files, starting):
                 try:
-                    limits = access.limits(grant, self._inventory.value, self._settings)
+                    inventory = self._inventory.value
+                    now = reruns.narrowed(grant, self._ledger.grants.value, inventory)
+                    limits = access.limits(now, inventory, self._settings)
                     await off_loop(partial(self.files.write, grant, limits))
                 except (OSError, ValueError, amvgpu.LibraryMissingError) as error:
                     raise Failure(f"cannot prepare the files that limit a slice: {error}") from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import amvgpu
 from amdcore import logs
-from amdcore.driver import processes
+from amdcore.driver import processes, sysfs
 from amdcore.host import Host
 from amdcore.model import Inventory
 from amdgpu_plugin.enforcement import hook_files
@@ -43,6 +43,8 @@ def judge(
             f"uses the GPU without the hook (host PID {bare[0]}), as a musl or static program "
             "does, or one whose LD_AUDIT was removed"
         )
+        if not grant.hook_library:
+            detail = f"uses the GPU (host PID {bare[0]}), and the plugin had no hook to give it"
         bdfs = tuple(share.bdf for share in limited)
         yield Escape(UNHOOKED, grant.pod_uid, grant.container, grant, bdfs, detail)
     over = []
@@ -62,12 +64,18 @@ def judge(
 
 def find(host: Host, grants: Sequence[Grant], inventory: Inventory, margin: int) -> list[Escape]:
     """Blocking."""
-    vram = {process.pid: process.vram_bytes for process in processes.read_processes(host)}
+    vram = {p.pid: p.vram_bytes for p in processes.read_processes(host) if _uses_a_gpu(host, p)}
     return [
         escape
         for grant in grants
         for escape in judge(grant, inventory, vram, _hooked(host, grant), margin)
     ]
+
+
+def _uses_a_gpu(host: Host, process: processes.Process) -> bool:
+    """A monitoring tool can open the driver without ROCr, and so without joining the hook."""
+    queues = host.kfd / f"proc/{process.pid}/queues"
+    return any(size != 0 for size in process.vram_bytes.values()) or bool(sysfs.names(queues))
 
 
 def _hooked(host: Host, grant: Grant) -> Set[int] | None:

@@ -65,14 +65,14 @@ class Watchdog:
         self._stopped &= {escape.pod_uid for escape in lasting}
         bare = frozenset((e.pod_uid, e.container) for e in lasting if e.kind == UNHOOKED)
         self._enforcer.unhooked.set(bare)
-        try:
-            for escape in lasting:
+        trouble = None
+        for escape in lasting:
+            try:
                 if self._node:
                     await self._tell(self._node, escape)
-        except Failure as failure:
-            log.standing("api", f"cannot act on a pod that is outside its slice: {failure}")
-        else:
-            log.standing("api", None)
+            except Failure as failure:  # a pod that cannot be deleted must not shield the others
+                trouble = trouble or f"cannot act on a pod that is outside its slice: {failure}"
+        log.standing("api", trouble)
 
     async def _tell(self, node: KubeNode, escape: Escape) -> None:
         capped = all((escape.pod_uid, bdf) in self._enforcer.capped.value for bdf in escape.bdfs)

@@ -32,7 +32,7 @@ class Admission:
         self._client, self._ledger, self._survey = client, ledger, survey
         self._node_name, self._resource, self._ids = node_name, resource, ids
         self.arrival: Arrival | None = None  # stays None for a static pod
-        self.node: Json | None = None
+        self._booked = False  # whether the scheduler counts the pod
         self._running: set[arrivals.Name] = set()  # pods that the kubelet lists with devices
 
     @property
@@ -40,8 +40,8 @@ class Admission:
         return self.arrival if self.arrival and self.arrival.scheduled(self._node_name) else None
 
     async def identify(self) -> None:
-        (listing, _), pods, self.node = await asyncio.gather(
-            self._ledger.refresh(), self._client.pods(quick=True), self._client.node()
+        (listing, _), pods = await asyncio.gather(
+            self._ledger.refresh(), self._client.pods(quick=True)
         )
         self._running = {(a.namespace, a.pod) for a in listing.assignments} if listing else set()
         if listing and len(found := self._candidates(pods, listing.pods)) == 1:
@@ -74,6 +74,8 @@ class Admission:
         if len(slot) != len(self._ids):
             asked = len(self._ids)
             raise ValueError(f"its allocation has {len(slot)} device(s), but it asks for {asked}")
+        marks = {notation.NODE, notation.ALLOCATED} <= arrival.annotations.keys()
+        self._booked = marks or await self._lock_owner() == arrival.name
         with suppress(NoRoom):
             if not (booked := booking.book(slot, arrival.limits, self._finds())).trimmed:
                 return booked
@@ -81,9 +83,13 @@ class Admission:
         finished = arrivals.finished_init_containers(await self._forget_ended_pods())
         return booking.book(slot, arrival.limits, self._finds(finished))
 
+    async def _lock_owner(self) -> arrivals.Name | None:
+        return notation.lock_owner(lock(await self._client.node()))
+
     async def _whole_devices(self) -> Booking:
+        # The lock first: a pod that is bound in between is then in the list.
+        owner = await self._lock_owner()
         pods = await self._forget_ended_pods()
-        owner = notation.lock_owner(lock(self.node))
         if owner and (being_bound := await self._client.pod(owner)):
             pods.append(being_bound)
         node = self._finds()
@@ -122,8 +128,6 @@ class Admission:
         grant = Grant(self._resource, tuple(self._ids), booked.shares)
         if not (arrival := self.arrival):
             return grant
-        marks = {notation.NODE, notation.ALLOCATED} <= arrival.annotations.keys()
-        locked = notation.lock_owner(lock(self.node)) == arrival.name
         return replace(
             grant,
             namespace=arrival.name[0],
@@ -131,7 +135,7 @@ class Admission:
             container=arrival.container,
             pod_uid=arrival.uid,
             kind=arrival.kind,
-            booked=bool(self.scheduled) and (marks or locked),
+            booked=self._booked,
         )
 
     def progress(self, arrival: Arrival, grant: Grant) -> dict[str, str]:

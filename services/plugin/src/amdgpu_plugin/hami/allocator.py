@@ -37,6 +37,7 @@ class HamiAllocator(Allocator):
     ) -> None:
         super().__init__(settings, advertiser, ledger, cdi, hook)
         self._registrar, self._node = registrar, registrar.node
+        self._releases: set[asyncio.Task[None]] = set()
 
     def _survey(self) -> booking.Node:
         inventory, unfit = self._advertiser.catalog.value.inventory, self._advertiser.unfit.value
@@ -62,6 +63,10 @@ class HamiAllocator(Allocator):
                 async with asyncio.timeout(patience + _TIDY + 1):
                     return await self._admit(call, client)
             except (Failure, ValueError, TimeoutError) as error:
+                if isinstance(error, booking.NoRoom):
+                    # Or the scheduler, whose books are wrong, sends one pod after another there.
+                    overbooked = self._registrar.overbooked
+                    overbooked.set(overbooked.value.union(error.entry_ids))
                 await self._give_up(call)
                 reason = str(error) or f"no answer within {patience:g} s (--allocate-timeout)"
                 if arrival := call.arrival:
@@ -74,13 +79,15 @@ class HamiAllocator(Allocator):
         booked = await call.decide()
         grant, then = call.grant(booked), self._survey()
         if arrival := call.scheduled:
-            steps = [client.annotate(arrival, call.progress(arrival, grant))]
-            if arrival.last:
-                steps.append(Client(self._node, _TIDY).release(arrival.name, call.node))
-            await asyncio.gather(*steps)
+            await client.annotate(arrival, call.progress(arrival, grant))
         # No await from here on: a hold arrives either before this check or after the grant.
         self._check_again(grant, then)
         answers = self._hand_over([grant])
+        if arrival and arrival.last:
+            # Not awaited: the answer does not depend on it, and all admissions wait for that.
+            release = asyncio.create_task(Client(self._node, _TIDY).release(arrival.name))
+            self._releases.add(release)
+            release.add_done_callback(self._releases.discard)
         if arrival and booked.trimmed:
             message = f"container {grant.container} gets {'; '.join(booked.trimmed)}"
             self._registrar.tell_pod(grant, "AMDGPUSliceTrimmed", message)

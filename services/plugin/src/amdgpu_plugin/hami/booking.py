@@ -20,6 +20,10 @@ MEMORY, CORES = "amd.com/gpumem", "amd.com/gpucores"
 class NoRoom(ValueError):
     """Grants are in the way."""
 
+    def __init__(self, message: str, *entry_ids: str) -> None:
+        super().__init__(message)
+        self.entry_ids = entry_ids
+
 
 @dataclass(frozen=True)
 class Booking:
@@ -58,7 +62,8 @@ def book(slot: Slot, limits: Mapping[str, int], node: Node) -> Booking:
         room = min(mib, entry.mib - held.get(entry.place, 0) // MIB)
         if (whole and taken) or not mask or room <= 0:
             users = sorted({g.holder for g in node.beside if entry.place in places([g])})
-            raise NoRoom(f"device {entry.id} has no room left beside {', '.join(users[:8])}")
+            beside = ", ".join(users[:8])
+            raise NoRoom(f"device {entry.id} has no room left beside {beside}", entry.id)
         if (mask.bit_count() < cus or room < mib) and not whole:
             got = f"{mask.bit_count()} CUs and {room} MiB"
             trimmed.append(f"{got} of device {entry.id}, where {cus} and {mib} were booked")
@@ -122,6 +127,13 @@ def _misleads(entry: Entry, here: Sequence[Grant]) -> bool:
         for share in grant.shares
     )
     return bool(lasting) and bool(free or unseen) and not entry.shape.pick(1, free)
+
+
+def is_full(entry: Entry, grants: Iterable[Grant]) -> bool:
+    """Whether no slice at all fits, even once every init container has finished."""
+    lasting = [grant for grant in grants if grant.kind != "init"]
+    vram = sum(s.vram_limit_bytes for g in lasting for s in g.shares if s.place == entry.place)
+    return vram // MIB >= entry.mib or not entry.shape.pick(1, ~_cus_held(lasting, entry))
 
 
 def cu_lists(grants: Iterable[Grant], registered: Sequence[Entry]) -> dict[str, str]:

@@ -62,17 +62,16 @@ class Client:
             patch = {"metadata": {"uid": arrival.uid, "annotations": annotations}}
             await self._ask("patch", _path(arrival.name), patch)
 
-    async def release(self, owner: Name, node: Json | None = None) -> None:
+    async def release(self, owner: Name) -> None:
         """Removes the lock if it is that pod's or nobody's. `sweep` makes up for a failure."""
         try:
             for _ in range(_RELEASE_TRIES):
-                node = node or await self.node()
+                node = await self.node()
                 held = lock(node)
                 if held is None or notation.lock_owner(held) not in (None, owner):
                     return
                 if await self.unlock(node):
                     return
-                node = None
         except Failure as failure:
             log.warning("cannot release HAMi's node lock yet", reason=failure)
 

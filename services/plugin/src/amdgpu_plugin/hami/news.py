@@ -20,6 +20,30 @@ class Event:
     about: Json | None = None  # None for the node
 
 
+class Health:
+    """Follows the entries' health. A hold is planned, so what happens under one is no news."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, str] | None = None  # the first look is only a baseline
+        self._gpus: dict[str, str] = {}  # the BDF, by id
+        self._held: set[str] = set()
+
+    def update(self, entries: Sequence[Entry], unfit: Mapping[str, str]) -> list[Event]:
+        held = {bdf for bdf, reason in unfit.items() if reason.startswith("held:")}
+        # The ids of a repartitioned GPU's earlier layout are replaced, not missing.
+        back = (self._held - held) & {entry.gpu.bdf for entry in entries}
+        now = {
+            id: state if self._gpus[id] in held else MISSING
+            for id, state in (self._told or {}).items()
+            if self._gpus[id] not in back
+        }
+        now |= {e.id: unfit.get(e.gpu.bdf, "") for e in entries if e.gpu.bdf not in held}
+        events = [] if self._told is None else list(health(self._told, now))
+        self._gpus |= {entry.id: entry.gpu.bdf for entry in entries}
+        self._told, self._held = now, held
+        return events
+
+
 def health(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Event]:
     """Both map an entry's id to what ails it: nothing, MISSING or a reason."""
     for id, state in now.items():

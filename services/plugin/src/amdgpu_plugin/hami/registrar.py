@@ -24,7 +24,9 @@ class Registrar:
         self.entries: tuple[Entry, ...] = ()  # set together with the catalog
         self._annotations: Cell[Mapping[str, str]] = Cell({})
         self._capacity: Cell[Mapping[str, str]] = Cell({})
-        self._health: dict[str, str] | None = None
+        self._health = news.Health()
+        # The ids of entries that had no room for what was booked, for as long as they are full.
+        self.overbooked: Cell[frozenset[str]] = Cell(frozenset())
         self._described: object = None  # most changes of the grants change nothing here
         self._events: asyncio.Queue[news.Event] = asyncio.Queue(_EVENT_BACKLOG)
 
@@ -39,7 +41,7 @@ class Registrar:
             self._events.put_nowait(event)
 
     async def run(self, advertiser: Advertiser, grants: Cell[tuple[Grant, ...]]) -> None:
-        with changes(advertiser.catalog, advertiser.unfit, grants) as changed:
+        with changes(advertiser.catalog, advertiser.unfit, grants, self.overbooked) as changed:
             self._update(advertiser, grants.value)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.node.keep("annotations", self._annotations, lambda _: False))
@@ -49,12 +51,15 @@ class Registrar:
                     self._update(advertiser, grants.value)
 
     def _update(self, advertiser: Advertiser, grants: tuple[Grant, ...]) -> None:
-        health = {e.id: advertiser.unfit.value.get(e.gpu.bdf, "") for e in self.entries}
-        closed = booking.unavailable(self.entries, grants).union(filter(health.get, health))
+        unfit = advertiser.unfit.value
+        doubted = [entry for entry in self.entries if entry.id in self.overbooked.value]
+        self.overbooked.set(frozenset(e.id for e in doubted if booking.is_full(e, grants)))
+        closed = booking.unavailable(self.entries, grants) | self.overbooked.value
+        closed |= {entry.id for entry in self.entries if entry.gpu.bdf in unfit}
         inventory = advertiser.catalog.value.inventory
-        if (self.entries, inventory, closed, health) == self._described:
+        if (self.entries, inventory, closed, unfit) == self._described:
             return
-        self._described = (self.entries, inventory, closed, health)
+        self._described = (self.entries, inventory, closed, unfit)
         text = entries.annotation(self.entries, inventory, closed)
         if text != (last := self._annotations.value.get(notation.REGISTER)):
             present = (self.node.metadata.value or {}).get("annotations", {})
@@ -63,12 +68,10 @@ class Registrar:
             ):
                 self._tell(event)
             self._annotations.set({notation.REGISTER: text})
-        health = dict.fromkeys(self._health or (), news.MISSING) | health
-        for event in () if self._health is None else news.health(self._health, health):
+        for event in self._health.update(self.entries, unfit):
             self._tell(event)
-        self._health = health
         if self._report_capacity:
-            fit = [entry for entry in self.entries if not health[entry.id]]
+            fit = [entry for entry in self.entries if entry.gpu.bdf not in unfit]
             mib, cus = sum(entry.mib for entry in fit), sum(entry.cus for entry in fit)
             self._capacity.set({booking.MEMORY: _quantity(mib), booking.CORES: _quantity(cus)})
 
