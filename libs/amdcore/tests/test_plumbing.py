@@ -15,7 +15,11 @@ from amdcore.proto import holds_pb2, holds_pb2_grpc, verdicts_pb2
 
 
 def run(coroutine):
-    return asyncio.run(asyncio.wait_for(coroutine, 60))
+    async def limited():
+        async with asyncio.timeout(60):
+            return await coroutine
+
+    return asyncio.run(limited())
 
 
 def test_a_version_1_file_opens(tmp_path):

@@ -48,7 +48,8 @@ class Follower(Generic[T]):
         """Waits for a running owner's state, which is newer than a file it could not write."""
         if sockets.is_served(self._path):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.live.until(bool), timeout)
+                async with asyncio.timeout(timeout):
+                    await self.live.until(bool)
 
     async def _follow(self) -> None:
         try:

@@ -147,7 +147,8 @@ class Hardware:
         mode = target.compute if name == partition.COMPUTE else target.memory
         write = partial(partition.write_mode, self._host, target.gpu.bdf, name, mode)
         try:
-            await asyncio.wait_for(off_loop(write), _WRITE_PATIENCE)
+            async with asyncio.timeout(_WRITE_PATIENCE):
+                await off_loop(write)
         except OSError as error:
             return fault_of(error)
         return None
@@ -155,5 +156,6 @@ class Hardware:
     async def _read(self, bdf: str, name: str) -> str | None:
         read = partial(partition.read_mode, self._host, bdf, name)
         with suppress(TimeoutError):
-            return await asyncio.wait_for(off_loop(read), self._settings.partition_readback)
+            async with asyncio.timeout(self._settings.partition_readback):
+                return await off_loop(read)
         return None

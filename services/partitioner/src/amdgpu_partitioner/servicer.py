@@ -51,7 +51,8 @@ class Servicer(holds_pb2_grpc.PartitionerServiceServicer):
             return api.PlanPartitionResponse(refusal=profile.message)
         if parts.plugin().expected:
             with suppress(TimeoutError):  # either service may have only just started
-                await asyncio.wait_for(parts.grants.live.until(bool), _PLUGIN_PATIENCE)
+                async with asyncio.timeout(_PLUGIN_PATIENCE):
+                    await parts.grants.live.until(bool)
         inventory = await parts.follower.refresh()
         plan = await parts.validator.plan(profile, inventory, parts.journal.record)
         answer = preview(parts.host, plan, parts.plugin())

@@ -50,5 +50,6 @@ class Validator:
                     self._answers[key] = None
                     ask = partial(partition.memory_modes_for, self._host, *key)
                     with suppress(TimeoutError):
-                        self._answers[key] = await asyncio.wait_for(off_loop(ask), _PATIENCE)
+                        async with asyncio.timeout(_PATIENCE):
+                            self._answers[key] = await off_loop(ask)
         return {key: modes for key, modes in self._answers.items() if modes}

@@ -31,7 +31,8 @@ async def start(running: service.Service[PluginSettings]) -> None:
     plugin = Plugin(running, node)
     # The rest means slow imports, and pods are waiting for the first device list.
     with suppress(TimeoutError):
-        await asyncio.wait_for(running.not_ready.until(lambda reason: reason is None), _HEAD_START)
+        async with asyncio.timeout(_HEAD_START):
+            await running.not_ready.until(lambda reason: reason is None)
     plugin.keep_books()
     running.collectors.append(partial(report.metrics, plugin))
     add = partial(
