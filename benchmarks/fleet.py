@@ -4,14 +4,12 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import cluster
 from benchmarks.measure import Row, ms, timed
 
-_E2E = Path(__file__).resolve().parents[1] / "tests/e2e"
 _NODES, _RUNS = 1000, 5
 
 
@@ -23,13 +21,10 @@ def run(peer: Path | None) -> Iterator[Row]:
     )
     what = f"status over {_NODES:,} nodes"
     if os.geteuid():
-        yield what, "not run: the local cluster needs root", "<= 3 s"
+        yield what, cluster.NEEDS_ROOT, "<= 3 s"
         return
-    with _cluster() as directory:
-        init = (directory / "init.pid").read_text().split()[0]
-        python = ["nsenter", "--target", init, "--net", sys.executable]
-        kubeconfig = f"{directory}/pki/admin.conf"
-        harness = [*python, str(_E2E / "fleet_nodes.py")]
+    with cluster.running() as (python, kubeconfig):
+        harness = [*python, str(cluster.E2E / "fleet_nodes.py")]
         try:
             subprocess.run([*harness, "summaries", kubeconfig, str(_NODES)], check=True)
             status = [*python, "-m", "amdgpuctl", "status", "-l", "simulated=true"]
@@ -47,16 +42,3 @@ def _median(command: Sequence[str], expected: str) -> float:
             raise RuntimeError(f"{command} did not print {expected!r}: {done.stderr}")
 
     return statistics.median(timed(once) for _ in range(_RUNS))
-
-
-@contextmanager
-def _cluster() -> Iterator[Path]:
-    if given := os.environ.get("E2E_CLUSTER"):
-        yield Path(given)
-        return
-    script, directory = _E2E / "local-cluster.sh", tempfile.mkdtemp(prefix="bench-")
-    subprocess.run([script, "up", directory], check=True, stdout=sys.stderr)
-    try:
-        yield Path(directory)
-    finally:
-        subprocess.run([script, "down", directory], check=True, stdout=sys.stderr)

@@ -1,6 +1,5 @@
-"""How soon a fault reaches the kubelet, and what the health service costs while nothing happens."""
+"""How soon a fault reaches the kubelet."""
 
-import os
 import random
 import time
 from functools import partial
@@ -12,9 +11,9 @@ from amdgpuctl import health_client
 from amdsim.files import ras
 from amdsim.launch import Running
 from amdsim.simulation import Simulation
-from benchmarks.measure import Row, memory_mib, ms, percentile, simulated, spin
+from benchmarks.measure import Row, ms, percentile, simulated, spin
 
-_GPU, _ROUNDS, _IDLE = "amd.com/gpu", 30, 15.0
+_GPU, _ROUNDS = "amd.com/gpu", 30
 
 
 def split(sim: Simulation) -> None:
@@ -24,24 +23,13 @@ def split(sim: Simulation) -> None:
             sim.node.set_mode(index, "CPX")
 
 
-def idle(service: Running) -> Row:
-    def used() -> float:
-        fields = Path(f"/proc/{service.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    before = used()
-    time.sleep(_IDLE)
-    cost = f"{(used() - before) / _IDLE:.2%}, {memory_mib(service.process.pid, 'Pss'):.0f} MiB PSS"
-    return "idle on 64 partitions", cost, "all four: < 1%, 200 MiB"
-
-
 def run(peer: Path | None) -> list[Row]:
     with simulated("mi300x") as sim:
         split(sim)
         with Running("plugin", sim.node.root), Running("health", sim.node.root) as health:
             health.logged("judging")
             _reach(sim, 64)
-            rows = [idle(health), _verdicts(sim), _ecc(sim)]
+            rows = [_verdicts(sim), _ecc(sim)]
     with (
         simulated("mi300x") as sim,
         Running("plugin", sim.node.root),

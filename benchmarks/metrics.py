@@ -1,4 +1,4 @@
-"""metricssvc on 64 partitions with a pod on each: List, scrapes, and its cost while idle."""
+"""metricssvc on 64 partitions with a pod on each: List and scrapes."""
 
 from contextlib import closing
 from http.client import HTTPConnection
@@ -12,7 +12,7 @@ from amdcore.proto.metricssvc_pb2_grpc import MetricsServiceStub
 from amdsim.launch import Running
 from amdsim.simulation import Simulation
 from amdsim.waiting import until
-from benchmarks.health import idle, split
+from benchmarks.health import split
 from benchmarks.measure import Row, ms, percentile, simulated, spin, timed
 
 _GPU, _LISTEN = "amd.com/gpu", "--listen=127.0.0.1:0"
@@ -28,7 +28,7 @@ def run(peer: Path | None) -> list[Row]:
                 rows = [_scrapes(service, "a cold scrape", "<= 250 ms")]
             with Running("metricssvc", root, _LISTEN, "--metrics-max-age=1h") as service:
                 rows.append(_scrapes(service, "a scrape from the cache", "<= 25 ms"))
-                return [*rows, _lists(Host(root)), idle(service)]
+                return [*rows, _lists(Host(root))]
 
 
 def _fill(sim: Simulation) -> None:

@@ -78,7 +78,7 @@ def run(peer: Path | None) -> list[Row]:
 
     advertised, succeeded = _split_all()
     return [
-        ("label to 64 advertised devices, 8 idle GPUs", spread(advertised), "2 s"),
+        ("label to 64 advertised devices, 8 idle GPUs", spread(advertised), "<= 2 s"),
         ("label to `success`", spread(succeeded), ""),
-        ("last holder's exit to the write", spread(_after_holder()), "1 s"),
+        ("last holder's exit to the write", spread(_after_holder()), "<= 1 s"),
     ]

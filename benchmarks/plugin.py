@@ -6,17 +6,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 
+from amdcore import holds, store, streams
 from amdcore.driver.scan import Scanner
 from amdcore.host import Host
 from amdcore.model import Inventory
 from amdcore.proto import deviceplugin_pb2 as api
+from amdcore.proto import holds_pb2
 from amdgpu_plugin.placement import layout
+from amdgpuctl import health_client
 from amdsim.kubelet.connection import Connection
+from amdsim.launch import Running
 from amdsim.simulation import Simulation
 from benchmarks.measure import CAPTURES, Row, memory_mib, ms, percentile, simulated, spin, timed
 
@@ -94,23 +98,27 @@ def _preferences(programs: list[Path | None]) -> list[Row]:
     times: list[list[float]] = [[] for _ in programs]
     scores: list[list[int]] = [[] for _ in programs]
     for capture, twin in (("mi300x-cpx", "mi300x-cpx"), ("mi210-xgmi-pcie", "mi210")):
-        with simulated(_source(capture, twin)) as sim:
-            inventory = Scanner(Host(sim.node.root)).scan()
-            wishes, score = _wishes(capture, inventory), _scorer(inventory)
-            for index, program in enumerate(programs):
-                with _running(sim, program, len(programs) > 1) as (_, _, connection):
-                    time.sleep(1)  # for start-up to end
-                    for wish in wishes:
-                        took, chosen = _prefer(connection, wish)
-                        times[index].append(took)
-                        scores[index].append(score(chosen))
+        with ExitStack() as stack:
+            sims = [stack.enter_context(simulated(_source(capture, twin))) for _ in programs]
+            connections = [
+                stack.enter_context(_running(sim, program, len(programs) > 1))[2]
+                for sim, program in zip(sims, programs, strict=True)
+            ]
+            inventory = Scanner(Host(sims[0].node.root)).scan()
+            score = _scorer(inventory)
+            time.sleep(1)  # for start-up to end
+            for wish in _wishes(capture, inventory):
+                for index, connection in enumerate(connections):
+                    took, chosen = _prefer(connection, wish)
+                    times[index].append(took)
+                    scores[index].append(score(chosen))
     cases = f"{len(times[0])} {'recorded' if CAPTURES.is_dir() else 'seeded'} cases"
     rows = [
         (f"GetPreferredAllocation p50, {cases}", _versus(times, median), "<= the peer's"),
         (
             f"GetPreferredAllocation p99, {cases}",
             _versus(times, partial(percentile, percent=99)),
-            "<= 5 ms",
+            "<= 5 ms, and <= 1/300 of the peer's",
         ),
     ]
     for theirs in scores[1:]:
@@ -126,15 +134,31 @@ def _preferences(programs: list[Path | None]) -> list[Row]:
     ]
 
 
+def _leave_state(sim: Simulation) -> int:
+    """Stores a verdict and a hold, as an upgrade finds them. Returns how many devices remain."""
+    host = Host(sim.node.root)
+    with Running("health", host.root) as health:
+        health.logged("judging")
+        health_client.cordon(host, ["0"], True)
+    _, held, *others = Scanner(host).scan().gpus
+    hold = {"id": "bench", "bdf": held.bdf, "expires": holds.now() + 3600}
+    stored = holds_pb2.Holds(boot_id=host.boot_id(), holds=[hold])
+    store.write_message(streams.holds_file(host), stored)
+    return sum(len(gpu.devices) for gpu in others)
+
+
 def _life(programs: list[Path | None]) -> list[Row]:
     starts: list[list[float]] = [[] for _ in programs]
     allocations: list[list[float]] = [[] for _ in programs]
     empty, again, memory = [], [], [0.0] * len(programs)
     with simulated(_source("mi300x-cpx", "mi300x-cpx")) as sim:
-        for _ in range(9):
+        fit = _leave_state(sim)
+        for _ in range(15):
             for index, program in enumerate(programs):
                 with _running(sim, program, len(programs) > 1) as (took, pid, connection):
                     starts[index].append(took)
+                    if not program and len(connection.healthy) != fit:
+                        raise RuntimeError("the first list ignores a stored verdict or hold")
                     time.sleep(0.7)
                     for id in connection.healthy:
                         one = api.AllocateRequest(container_requests=[{"devices_ids": [id]}])
@@ -143,7 +167,7 @@ def _life(programs: list[Path | None]) -> list[Row]:
                             empty.append(
                                 timed(partial(connection.stub.GetDevicePluginOptions, api.Empty()))
                             )
-                    for _ in range(0 if program else 5):
+                    for _ in range(0 if program else 3):
                         sim.kubelet.stop()
                         time.sleep(0.3)
                         sim.kubelet.start()
@@ -151,7 +175,7 @@ def _life(programs: list[Path | None]) -> list[Row]:
                     memory[index] = max(memory[index], memory_mib(pid))
     rss = f"{memory[0]:.0f} MiB" + "".join(f" (peer {theirs:.0f} MiB)" for theirs in memory[1:])
     return [
-        ("Start to first list, 63 devices, median", _versus(starts, median), "<= 1.5x the peer's"),
+        ("Start to first list, 63 devices, median", _versus(starts, median), "<= 1.25x the peer's"),
         ("Allocate p50", _versus(allocations, median), "<= 2x the peer's"),
         (
             "Allocate p50 over an empty call",

@@ -4,10 +4,7 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +12,7 @@ from amdcore.kube import Api
 from amdsim import hami
 from amdsim.kubelet import Container, Kubelet, Pod
 from amdsim.launch import Running
+from benchmarks import cluster
 from benchmarks.measure import Row, ms, percentile, simulated, spin
 
 _REPOSITORY = Path(__file__).resolve().parents[1]
@@ -31,13 +29,11 @@ def run(peer: Path | None) -> list[Row]:
     ]
     what = f"HAMi Allocate p50, real API server, {_ON_NODE} pods"
     if os.geteuid():
-        return [*rows, (what, "not run: the local cluster needs root", "≤ 30 ms")]
-    with _cluster() as directory:
-        # The API server is reachable only in the cluster's network namespace.
-        init = (directory / "init.pid").read_text().split()[0]
-        inside = ["nsenter", "--target", init, "--net", sys.executable, "-m", __name__]
-        samples = json.loads(subprocess.check_output([*inside, directory], cwd=_REPOSITORY))
-    rows.append((what, ms(percentile(samples, 50)), "≤ 30 ms"))
+        return [*rows, (what, cluster.NEEDS_ROOT, "<= 30 ms")]
+    with cluster.running() as (python, kubeconfig):
+        inside = [*python, "-m", __name__, str(kubeconfig)]
+        samples = json.loads(subprocess.check_output(inside, cwd=_REPOSITORY))
+    rows.append((what, ms(percentile(samples, 50)), "<= 30 ms"))
     return [*rows, (what.replace("p50", "p95"), ms(percentile(samples, 95)), "")]
 
 
@@ -69,19 +65,6 @@ def _stock() -> tuple[list[float], list[float]]:
                 kubelet.delete("pod")
                 time.sleep(0.005)
             return found
-
-
-@contextmanager
-def _cluster() -> Iterator[Path]:
-    if given := os.environ.get("E2E_CLUSTER"):
-        yield Path(given)
-        return
-    script, directory = _REPOSITORY / "tests/e2e/local-cluster.sh", tempfile.mkdtemp(prefix="e2e-")
-    subprocess.run([script, "up", directory], check=True, stdout=sys.stderr)
-    try:
-        yield Path(directory)
-    finally:
-        subprocess.run([script, "down", directory], check=True, stdout=sys.stderr)
 
 
 def _hami(kubeconfig: Path) -> list[float]:
@@ -126,4 +109,4 @@ def _hami(kubeconfig: Path) -> list[float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_hami(Path(sys.argv[1]) / "pki/admin.conf")))
+    print(json.dumps(_hami(Path(sys.argv[1]))))
