@@ -1,7 +1,6 @@
 """This node's object in the API server: following it, and writing to it only what changed."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,6 +14,7 @@ from amdcore.kube import Api, Json
 log = logs.get(__name__)
 _FIRST_RETRY, _LAST_RETRY = 0.25, 15.0
 _NODE_PATIENCE = 5.0
+_MESSAGE_LIMIT = 1024
 
 
 class KubeNode:
@@ -83,14 +83,26 @@ class KubeNode:
         self, reason: str, message: str, *, warning: bool = False, about: Json | None = None
     ) -> bool:
         """Posts an event about the node, or about the object reference given. False on failure."""
+        try:
+            await self.post_event(reason, message[:_MESSAGE_LIMIT], warning=warning, about=about)
+        except Failure as failure:
+            log.standing("event", str(failure))
+            return False
+        log.standing("event", None)
+        return True
+
+    async def post_event(
+        self, reason: str, message: str, *, warning: bool, about: Json | None
+    ) -> None:
+        """`event` for a caller that needs the whole message, or the cause. Raises Failure."""
         # kubectl describe finds a node's events by its name in place of a UID.
         about = about or {"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.name}
         moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         body = {
-            "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.{os.urandom(8).hex()}"},
+            "metadata": {"generateName": reason},
             "involvedObject": about,
             "reason": reason,
-            "message": message[:1024],
+            "message": message,
             "type": "Warning" if warning else "Normal",
             "source": {"component": self._component, "host": self.name},
             "firstTimestamp": moment,
@@ -98,13 +110,7 @@ class KubeNode:
             "count": 1,
         }
         path = f"/api/v1/namespaces/{about.get('namespace', 'default')}/events"
-        try:
-            await self.api.request("create", path, body)
-        except Failure as failure:
-            log.standing("event", str(failure))
-            return False
-        log.standing("event", None)
-        return True
+        await self.api.request("create", path, body)
 
 
 def difference(

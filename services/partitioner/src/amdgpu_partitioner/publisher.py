@@ -112,26 +112,17 @@ class Publisher:
         return True
 
     async def _post_events(self) -> bool:
-        """Not through `KubeNode.event`, whose limit on the length would cut the JSON short."""
-        node, pod, namespace = self._node, self._settings.pod_name, self._settings.pod_namespace
-        about = {"kind": "Pod", "name": pod, "namespace": namespace}
-        if not (pod and namespace):
-            about, namespace = {"kind": "Node", "name": node.name, "uid": node.name}, "default"
+        pod, namespace = self._settings.pod_name, self._settings.pod_namespace
+        own = {"apiVersion": "v1", "kind": "Pod", "name": pod, "namespace": namespace}
         for queued in self._queue.value:
-            moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-            body = {
-                "metadata": {"generateName": queued.reason},
-                "involvedObject": {"apiVersion": "v1", **about},
-                "reason": queued.reason,
-                "message": queued.message,
-                "type": "Normal" if queued.reason == status.PARTITIONED else "Warning",
-                "source": {"component": COMPONENT, "host": node.name},
-                "firstTimestamp": moment,
-                "lastTimestamp": moment,
-                "count": 1,
-            }
             try:
-                await node.api.request("create", f"/api/v1/namespaces/{namespace}/events", body)
+                # The message is JSON, which must not be cut short.
+                await self._node.post_event(
+                    queued.reason,
+                    queued.message,
+                    warning=queued.reason != status.PARTITIONED,
+                    about=own if pod and namespace else None,
+                )
                 log.standing("event", None)
             except Failure as failure:
                 log.standing("event", str(failure))
