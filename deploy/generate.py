@@ -5,6 +5,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
@@ -88,7 +89,8 @@ CHART_VALUES = {
 
 
 def manifest() -> str:
-    helm = os.environ.get("HELM", "helm")
+    if not shutil.which(helm := os.environ.get("HELM", "helm")):
+        sys.exit(f"the manifest needs {helm}; put Helm on PATH, or its path in HELM")
     command = [helm, "template", "amdgpu-k8s", str(CHART), "--namespace=amdgpu-k8s"]
     text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return NAMESPACE + re.sub(r"(?m)^(# Source: .*| *)\n", "", text)

@@ -39,6 +39,12 @@ def test_an_unusable_file_is_damaged_and_not_empty(tmp_path, content):
         store.read_message(tmp_path / "holds.json", holds_pb2.Holds)
 
 
+def test_an_oversized_file_is_refused_with_the_limit(tmp_path):
+    store.write(tmp_path / "state", {"a": "x" * (16 << 20)})
+    with pytest.raises(store.Damaged, match="limit of 16 MiB"):
+        store.read(tmp_path / "state")
+
+
 def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")

@@ -50,7 +50,10 @@ def read(path: Path) -> dict[str, Any] | None:
     """None when there is no file. Raises Damaged."""
     try:
         with path.open("rb") as file:
-            stored = json.loads(file.read(_SIZE_LIMIT))
+            content = file.read(_SIZE_LIMIT + 1)
+        if len(content) > _SIZE_LIMIT:
+            raise ValueError(f"larger than the limit of {_SIZE_LIMIT >> 20} MiB")
+        stored = json.loads(content)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, RecursionError) as error:
