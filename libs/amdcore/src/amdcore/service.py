@@ -103,7 +103,7 @@ def run(
     try:
         chosen = settings.load(cls, argv, os.environ)
         logs.configure(name, chosen.log_level, chosen.log_format)
-        _claim(Host(chosen.host_root), name)
+        claim(Host(chosen.host_root), name)
         with tracing.exporting(command, os.environ):
             asyncio.run(_run(name, chosen, start))
     except Failure as failure:
@@ -112,18 +112,21 @@ def run(
     sys.exit(0)
 
 
-def _claim(host: Host, name: str) -> None:
-    """Each fact has one owner. The kernel drops the lock when the process ends, however it ends."""
+def claim(host: Host, name: str) -> int:
+    """Each fact has one owner. The lock lasts until its descriptor or the process ends."""
     if not host.root.is_dir():
         raise BadInput(f"--host-root: {host.root} is not a directory")
     try:
         host.run_dir.mkdir(parents=True, exist_ok=True)
         lock = os.open(host.run_dir / f"{name}.lock", os.O_CREAT | os.O_RDWR, 0o600)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise Failure(f"another amdgpu-{name} already runs under {host.root}") from None
     except OSError as error:
         raise Failure(f"cannot write {host.run_dir}: {error.strerror}") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise Failure(f"another amdgpu-{name} already runs under {host.root}") from None
+    return lock
 
 
 class _Stop(Exception):

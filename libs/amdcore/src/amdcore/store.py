@@ -83,6 +83,15 @@ def read_message(path: Path, cls: type[M]) -> M | None:
         raise Damaged(f"{path} is damaged: {error}") from None
 
 
+def read_own(path: Path, cls: type[M]) -> M | None:
+    """For the file's owner: `read_message`, but a damaged file is set aside and gives None."""
+    try:
+        return read_message(path, cls)
+    except Damaged as damage:
+        set_aside(path, damage)
+        return None
+
+
 def set_aside(path: Path, damage: Damaged) -> None:
     """For the file's owner: keeps a damaged file for a person to look at, and says so."""
     kept = path.with_name(f"{path.name}.damaged-{time.time_ns()}")

@@ -41,11 +41,7 @@ class Journal:
 
     def __init__(self, host: Host) -> None:
         self._path, self._boot_id = record_file(host), host.boot_id()
-        try:
-            stored = store.read_message(self._path, PartitionRecord)
-        except store.Damaged as damage:
-            store.set_aside(self._path, damage)
-            stored = None
+        stored = store.read_own(self._path, PartitionRecord)
         self._stored = stored or PartitionRecord(boot_id=self._boot_id)
         self.record = copy.deepcopy(self._stored)
         self.rebooted = self.record.boot_id != self._boot_id

@@ -22,13 +22,8 @@ class Leases:
         self._path, self._boot_id = streams.holds_file(host), host.boot_id()
         self._term, self._boot_hold = settings.partition_lease, settings.partition_boot_hold
         self._lock = asyncio.Lock()
-        try:
-            stored = store.read_message(self._path, Holds)
-        except store.Damaged as damage:
-            store.set_aside(self._path, damage)
-            stored = None
         blank = Holds(boot_id=self._boot_id, boot_hold_seconds=self._boot_hold)
-        self._stored = stored or blank
+        self._stored = store.read_own(self._path, Holds) or blank
         self.stated = Cell(self._stored)
 
     @property

@@ -1,15 +1,13 @@
 """Puts one node's partitioner together, for the service or for a program that embeds it."""
 
 import asyncio
-import fcntl
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 
 import grpc
 
-from amdcore import holds, sockets
+from amdcore import holds, service, sockets
 from amdcore.cell import Cell
 from amdcore.errors import Failure
 from amdcore.host import Host
@@ -63,16 +61,11 @@ async def embedded(
     """Takes the service's place on the node: its lock and its socket. The caller awaits `run`."""
     host = Host(settings.host_root)
     async with AsyncExitStack() as stack:
+        stack.callback(os.close, service.claim(host, "partitioner"))
         try:
-            host.run_dir.mkdir(parents=True, exist_ok=True)
-            lock = os.open(host.run_dir / "partitioner.lock", os.O_CREAT | os.O_RDWR, 0o600)
-            stack.callback(partial(os.close, lock))
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             partitioner = Partitioner(settings, api, clock)
             listener = sockets.Listener(host.socket("partitioner"), partitioner.add_to)
             await listener.start()
-        except BlockingIOError:
-            raise Failure(f"another partitioner already runs under {host.root}") from None
         except OSError as error:
             raise Failure(f"cannot use {host.run_dir}: {error.strerror or error}") from None
         stack.push_async_callback(listener.stop, 0.2)  # time for the last holds to be sent

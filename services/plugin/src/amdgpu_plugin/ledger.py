@@ -144,12 +144,8 @@ class Ledger:
         return records.read_checkpoint(self._host.path(self._settings.device_plugin_dir))
 
     def _load(self) -> tuple[Grant, ...]:
-        path = streams.grants_file(self._host)
-        try:
-            return grants.decode(store.read_message(path, grants_pb2.Grants) or grants_pb2.Grants())
-        except store.Damaged as damage:
-            store.set_aside(path, damage)
-            return ()
+        stored = store.read_own(streams.grants_file(self._host), grants_pb2.Grants)
+        return grants.decode(stored) if stored else ()
 
     async def persist(self) -> None:
         """Off Allocate's path: the kubelet's checkpoint covers a grant that a crash keeps out."""
