@@ -107,7 +107,7 @@ def test_a_file_as_people_save_it(config, content):
         ("cdi: [a]", "cdi: expected a single value"),
         ("version: 2", "version '2' is not known"),
         ("- cdi", "expected `key: value` pairs"),
-        ("cdi: true\n\twait: 1", "line 2"),
+        ("cdi: true\n\twait: 1", "line 2: YAML needs spaces, not a tab"),
         ('{"cdi": true\n"wait": 1}', "line 2"),
         ('// mine\n{\n"cdi": true\n}', "line 1: a comment must start with #"),
         ("cdi: true\n---\nwait: 1", "several YAML documents"),

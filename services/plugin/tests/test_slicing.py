@@ -147,7 +147,7 @@ def test_rules_slice_some_gpus_rename_and_time_share(scan, tmp_path):
     [
         (["--sharing=[{slices: 2, timeshare: on}]"], "rule 1: unknown key .* 'time-share'"),
         (["--sharing=[{slices: 2}, {gpus: gfx942}]"], "rule 2: needs `slices`"),
-        (["--sharing=[{slices: -1}]"], "whole number"),
+        (["--sharing=[{slices: -1}]"], "rule 1: slices: expected a whole number"),
         (["--sharing=[{slices: 2, gpus: []}]"], "`gpus` is empty"),
         (["--sharing=[{slices: 0, time-share: true}]"], "need `slices` above 0"),
         (["--sharing={slices: 2}"], "expected a list"),

@@ -138,5 +138,7 @@ def _explain(text: str, as_yaml: Exception, as_json: json.JSONDecodeError) -> st
     if text.lstrip().startswith("{"):
         return f"line {as_json.lineno}: {as_json.msg}"
     if mark := getattr(as_yaml, "problem_mark", None):
-        return f"line {mark.line + 1}: {getattr(as_yaml, 'problem', '')}"
+        tab = text[mark.index : mark.index + 1] == "\t"
+        problem = "YAML needs spaces, not a tab" if tab else getattr(as_yaml, "problem", "")
+        return f"line {mark.line + 1}: {problem}"
     return " ".join(str(as_yaml).split())

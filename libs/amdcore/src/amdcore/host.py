@@ -1,5 +1,7 @@
 """Where things are on the host, whose file system may be mounted under a prefix."""
 
+import os
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,11 +39,11 @@ class Host:
         return self.run_dir / f"{service}.sock"
 
     def has_device(self, host_path: str) -> bool:
-        path = self.path(host_path)
         try:
-            return path.is_char_device() or (not self.is_real and path.is_file())
+            mode = os.stat(f"{self.root}/{host_path}").st_mode  # a scan asks twice per device
         except OSError:
             return False
+        return stat.S_ISCHR(mode) or (stat.S_ISREG(mode) and not self.is_real)
 
     def boot_id(self) -> str:
         try:

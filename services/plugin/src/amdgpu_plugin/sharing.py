@@ -1,14 +1,16 @@
 """The operator's rules on which GPUs are sliced, and how."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from amdcore import documents, values
 from amdcore.documents import Document
 from amdcore.model import Gpu
 from amdgpu_plugin import exclusion
 
+T = TypeVar("T")
 _MAX_RULES = 256
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _RESOURCE = re.compile(rf"{_LABEL}(\.{_LABEL})+/[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?", re.ASCII)
@@ -45,17 +47,21 @@ def parse(value: Document) -> tuple[Rule, ...]:
 
 def _rule(entry: Document, where: str) -> Rule:
     given = documents.mapping(entry, where, ("gpus", "slices", "resource", "time-share"))
-    if given.get("slices") is None:
+    if given.get("slices") in (None, ""):
         raise ValueError(f"{where}: needs `slices`, which is 0 for GPUs that stay whole")
-    try:
-        rule = Rule(
-            exclusion.parse(given.get("gpus") or []),
-            values.count(given["slices"]),
-            resource_name(given["resource"]) if given.get("resource") else "",
-            values.boolean(given.get("time-share") or "false"),
-        )
-    except ValueError as error:
-        raise ValueError(f"{where}: {error}") from None
+
+    def read(key: str, reader: Callable[[Document], T], default: T) -> T:
+        try:
+            return default if given.get(key) in (None, "") else reader(given[key])
+        except ValueError as error:
+            raise ValueError(f"{where}: {key}: {error}") from None
+
+    rule = Rule(
+        read("gpus", exclusion.parse, ()),
+        read("slices", values.count, 0),
+        read("resource", resource_name, ""),
+        read("time-share", values.boolean, False),
+    )
     if "gpus" in given and not rule.gpus:
         raise ValueError(f"{where}: `gpus` is empty; leave it out to mean every GPU")
     if not rule.slices and (rule.resource or rule.time_share):
