@@ -59,6 +59,10 @@ def _footprint(services: list[Running]) -> tuple[float, int, int]:
     return sum(memory_mib(pid, "Pss") for pid in pids), threads, files
 
 
+def _writes(server: ApiServer) -> int:
+    return len(server.writes()) + len(server.summaries)
+
+
 def _at_rest() -> list[Row]:
     with (
         simulated("mi300x-cpx") as sim,
@@ -66,7 +70,7 @@ def _at_rest() -> list[Row]:
         _services(sim, *server.flags) as services,
     ):
         time.sleep(10)
-        writes = len(server.writes())
+        before = _writes(server)
         shares = _idle(services, _IDLE_SECONDS)
         each = ", ".join(f"{s.name} {share:.2f}" for s, share in zip(services, shares, strict=True))
         return [
@@ -76,7 +80,7 @@ def _at_rest() -> list[Row]:
                 "<= 200 MiB",
             ),
             ("Idle, share of a core", f"{sum(shares):.2f}% ({each})", "<= 1%"),
-            (f"API writes in {_IDLE_SECONDS} s at rest", str(len(server.writes()) - writes), "0"),
+            (f"API writes in {_IDLE_SECONDS} s at rest", str(_writes(server) - before), "0"),
         ]
 
 

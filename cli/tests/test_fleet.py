@@ -42,6 +42,14 @@ def test_a_node_is_followed_from_a_laptop(make_node, kubelet, start, api, laptop
     until(lambda: summary.ANNOTATION in api.annotations(), "the summary to come back")
 
 
+def test_a_node_has_a_summary_only_while_it_has_gpus(make_node, start, api):
+    node = make_node()
+    start("plugin", *api.flags)
+    until(lambda: summary.ANNOTATION in api.annotations(), "the summary")
+    node.unplug(0), node.unplug(1)
+    until_equal(api.annotations, {})
+
+
 def test_a_busy_node_writes_once_a_period_and_a_quiet_one_at_once():
     pace, now, writes = Pace(), 1000.0, []
     while now < 1600:

@@ -60,7 +60,7 @@ def test_without_cdi_the_render_group_is_reported(odd_node):
 
 
 def test_the_value_for_a_moved_root_lets_the_plugin_name_pods(mended):
-    assert mended.wait_for_log("plugin", f"to={PODS}/user")
+    assert mended.wait_for_log("plugin", f'to="pod {PODS}/user"')
     assert "does not exist" not in mended.log("plugin")
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from amdcore import streams, summary, usage
-from amdcore.cell import Cell, changes
+from amdcore.cell import Cell, changes, wait_for_event
 from amdcore.host import Host
 from amdcore.kube_node import KubeNode
 from amdcore.model import Inventory
@@ -70,20 +70,26 @@ class Pace:
 async def run(host: Host, plugin: Plugin, node: KubeNode) -> None:
     """Someone must run `node.follow`."""
     verdicts, pace = streams.verdicts(host), Pace()
-    wanted: Cell[Mapping[str, str]] = Cell({})
     advertiser, ledger = plugin.advertiser, plugin.ledger
     cells = (advertiser.catalog, advertiser.withdrawn, ledger.grants, ledger.certainty)
+
+    def annotations() -> Mapping[str, str]:
+        found = describe(
+            plugin.inventory.value, report.state(plugin), verdicts.state.value.verdicts
+        )
+        news = found.gpus or found.resources or found.problems
+        return {summary.ANNOTATION: summary.encode(found)} if news else {}
+
     with changes(*cells, plugin.inventory, verdicts.state) as changed:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(verdicts.run())
-            tasks.create_task(node.keep("annotations", wanted, lambda _: False))
-            while True:
+            await asyncio.sleep(_SETTLE)
+            wanted = Cell(annotations())
+            pace.spend(time.monotonic())
+            tasks.create_task(node.keep("annotations", wanted, summary.ANNOTATION.__eq__))
+            while await wait_for_event(changed, None):
                 await asyncio.sleep(pace.pause(time.monotonic()))
                 changed.clear()
-                found = describe(
-                    plugin.inventory.value, report.state(plugin), verdicts.state.value.verdicts
-                )
-                if (text := summary.encode(found)) != wanted.value.get(summary.ANNOTATION):
+                if (current := annotations()) != wanted.value:
                     pace.spend(time.monotonic())
-                    wanted.set({summary.ANNOTATION: text})
-                await changed.wait()
+                    wanted.set(current)
