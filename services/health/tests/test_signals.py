@@ -201,7 +201,7 @@ def test_a_gpu_whose_ras_reads_are_slow_is_not_taken_for_hung(bench, monkeypatch
     for _ in range(20):
         b.look(5)
         answer.release(2)
-        until(lambda: not b.monitor._probes._rounds._busy)
+        until(lambda: all(read.done() for read in b.monitor._probes._readers.late.values()))
     answer.release(2)
     assert b.codes() == ["ecc"]
 

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -33,6 +32,8 @@ def reachable(path: Path) -> Iterator[str]:
         stack.callback(os.close, directory)
         name = f"/proc/self/fd/{directory}/{path.name}"
         if len(name) > _PATH_LIMIT:
+            import tempfile  # slow to import, and seldom needed
+
             link = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "s"
             link.symlink_to(path)
             name = str(link)

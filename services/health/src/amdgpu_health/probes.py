@@ -1,14 +1,14 @@
 """Reads every GPU's probe in one round, and tells a slow GPU from one that hangs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 from amdcore import holds
+from amdcore.deadline import Readers
 from amdcore.host import Host
 from amdcore.model import Gpu
 from amdgpu_health.probe import Probe, Reading
-from amdgpu_health.rounds import Job, Rounds
 
 _PATIENCE = 0.25
 # RAS queries can miss every round's deadline, and that must not add up to a flapping fault.
@@ -22,7 +22,7 @@ class Probes:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._probes: dict[str, Probe] = {}
-        self._rounds = Rounds()
+        self._readers: Readers[None] = Readers()
         self._silent_since: dict[str, float] = {}
 
     async def read(
@@ -34,11 +34,11 @@ class Probes:
             kept = old.get(gpu.bdf)
             self._probes[gpu.bdf] = kept if kept and kept.gpu is gpu else Probe(self._host, gpu)
         # A fatal error is what makes firmware hang, so it must be read beside the hung thread.
-        jobs: dict[str, Job] = {
+        jobs: dict[str, Callable[[], None]] = {
             f"{b} logs": p.read_logs for b, p in self._probes.items() if b in self._silent_since
         }
         jobs |= {b: partial(p.read, thorough, b in suspects) for b, p in self._probes.items()}
-        await self._rounds.run(jobs, _PATIENCE)
+        await self._readers.run_async(jobs, _PATIENCE)
         found, silent, now = {}, {}, holds.now()
         for bdf, probe in self._probes.items():
             reading, probe.unread = probe.unread, None
