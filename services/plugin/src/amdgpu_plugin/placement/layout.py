@@ -5,6 +5,7 @@ A set of devices scores the sum of its pairs' weights, and the lowest score is t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from amdcore.model import PCIE, XGMI, Gpu, Inventory
 
@@ -21,6 +22,18 @@ class Layout:
     weights: tuple[tuple[int, ...], ...]
     hives: tuple[int | None, ...]  # None: linked to no other by XGMI
     sizes: tuple[int, ...]  # how many devices the GPU has
+
+    @cached_property
+    def twins(self) -> tuple[int, ...]:
+        """For each GPU, the first that it could swap places with."""
+
+        def alike(a: int, b: int) -> bool:
+            rows = enumerate(zip(self.weights[a], self.weights[b], strict=True))
+            same_links = all(x == y or c in (a, b) for c, (x, y) in rows)
+            return same_links and (self.sizes[a], self.hives[a]) == (self.sizes[b], self.hives[b])
+
+        gpus = range(len(self.sizes))
+        return tuple(next(other for other in gpus if alike(gpu, other)) for gpu in gpus)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ GPUs, and cuts a branch that a lower bound shows to be worse than the best so fa
 
 import time
 from itertools import accumulate
+from operator import mul
 
 from amdgpu_plugin.placement.layout import SAME_GPU, Request
 
@@ -32,26 +33,24 @@ class _Search:
         self.deadline = time.monotonic() + TIME_LIMIT if len(gpus) > EXACT_UP_TO else None
         self.break_cost = 2 * break_cost
         self.untouched = [request.untouched(gpu) for gpu in range(len(self.free))]
-        self.kind = {gpu: next(other for other in gpus if self._alike(gpu, other)) for gpu in gpus}
+        twins = request.layout.twins
+        first: dict[tuple[int, int, int], int] = {}
+        self.kind = {
+            gpu: first.setdefault((twins[gpu], request.free[gpu], request.taken[gpu]), gpu)
+            for gpu in gpus
+        }
         self.order = sorted(gpus, key=lambda gpu: (-self.free[gpu], self.kind[gpu]))
-        self.nearest = {gpu: self._nearest(gpu) for gpu in gpus}
+        nearest = {gpu: self._nearest(gpu) for gpu in first.values()}
+        self.nearest = {gpu: nearest[kind] for gpu, kind in self.kind.items()}
         self.counts = [0] * len(self.free)
         self.best: tuple[int, tuple[object, ...], list[int]] | None = None
 
     def run(self) -> list[int]:
         taken = self.request.taken
-        pull = [2 * sum(w * n for w, n in zip(row, taken, strict=True)) for row in self.weights]
+        pull = [2 * sum(map(mul, row, taken)) for row in self.weights]
         self._extend(0, self.request.wanted, 0, pull)
         assert self.best
         return self.best[2]
-
-    def _alike(self, a: int, b: int) -> bool:
-        request, layout = self.request, self.request.layout
-        traits = (request.free, request.taken, layout.sizes, layout.hives)
-        rows = enumerate(zip(self.weights[a], self.weights[b], strict=True))
-        return all(t[a] == t[b] for t in traits) and all(
-            x == y or c in (a, b) for c, (x, y) in rows
-        )
 
     def _nearest(self, gpu: int) -> list[int]:
         """[n]: the least that a device of this GPU can weigh against n other free devices."""
@@ -79,17 +78,24 @@ class _Search:
         for _, place, gpu in left:
             if free[gpu] >= wanted + (place < start):
                 self._consider(gpu, wanted, cost + self._cost(gpu, wanted, pull))
+        reach = self._reach()
         for _, place, gpu in left:
             twin = place > start and self.kind[gpu] == self.kind[self.order[place - 1]]
-            if place >= start and free[gpu] < wanted and not twin and self._enough(place, wanted):
+            if place >= start and free[gpu] < wanted and not twin and reach[place] >= wanted:
                 count = counts[gpu] = free[gpu]
                 pulled = [p + 2 * count * w for p, w in zip(pull, self.weights[gpu], strict=True)]
                 self._extend(place + 1, wanted - count, cost + self._cost(gpu, count, pull), pulled)
                 counts[gpu] = 0
 
-    def _enough(self, place: int, wanted: int) -> bool:
-        skipped = (self.free[gpu] - 1 for gpu in self.order[:place] if not self.counts[gpu])
-        return sum(self.free[gpu] for gpu in self.order[place:]) + max(skipped, default=0) >= wanted
+    def _reach(self) -> list[int]:
+        """[place]: the most that the GPUs from there on, and part of a skipped one, can supply."""
+        ahead, skipped, reach = sum(self.free), 0, []
+        for gpu in self.order:
+            reach.append(ahead + skipped)
+            ahead -= self.free[gpu]
+            if not self.counts[gpu] and self.free[gpu] - 1 > skipped:
+                skipped = self.free[gpu] - 1
+        return reach
 
     def _bound(self, left: list[tuple[int, int, int]], start: int, wanted: int) -> int:
         total, missing = 0, wanted
