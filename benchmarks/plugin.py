@@ -153,7 +153,7 @@ def _life(programs: list[Path | None]) -> list[Row]:
     empty, again, memory = [], [], [0.0] * len(programs)
     with simulated(_source("mi300x-cpx", "mi300x-cpx")) as sim:
         fit = _leave_state(sim)
-        for _ in range(15):
+        for _ in range(31):
             for index, program in enumerate(programs):
                 with _running(sim, program, len(programs) > 1) as (took, pid, connection):
                     starts[index].append(took)
@@ -167,7 +167,7 @@ def _life(programs: list[Path | None]) -> list[Row]:
                             empty.append(
                                 timed(partial(connection.stub.GetDevicePluginOptions, api.Empty()))
                             )
-                    for _ in range(0 if program else 3):
+                    for _ in range(0 if program else 2):
                         sim.kubelet.stop()
                         time.sleep(0.3)
                         sim.kubelet.start()

@@ -115,18 +115,22 @@ def test_a_socket_is_private_and_a_predecessor_does_not_remove_it(root):
     assert run(scenario()) == []
 
 
-def test_a_directory_is_polled_when_inotify_is_used_up(tmp_path, monkeypatch):
+@pytest.mark.parametrize("used_up", [False, True])
+def test_a_new_file_wakes_a_watch_even_when_inotify_is_used_up(used_up, tmp_path, monkeypatch):
     def exhausted(**_):
         raise OSError(24, "Too many open files")
 
     async def scenario():
-        with directory_watch.DirectoryWatch(tmp_path, poll=0.01) as watch:
-            asyncio.get_running_loop().call_soon((tmp_path / "new").touch)
-            await watch.wait()
-        return os.listdir(tmp_path)
+        with directory_watch.DirectoryWatch(tmp_path, poll=0.01 if used_up else 3600) as watch:
+            for name, delay in (("early", 0), ("late", 0.1)):
+                asyncio.get_running_loop().call_later(delay, (tmp_path / name).touch)
+                while not (tmp_path / name).exists():
+                    await watch.wait()
+        return sorted(os.listdir(tmp_path))
 
-    monkeypatch.setattr(directory_watch, "Inotify", exhausted)
-    assert run(scenario()) == ["new"]
+    if used_up:
+        monkeypatch.setattr("asyncinotify.Inotify", exhausted)
+    assert run(scenario()) == ["early", "late"]
 
 
 @pytest.mark.parametrize("log_format", ["text", "json"])

@@ -3,14 +3,15 @@
 import asyncio
 from contextlib import suppress
 from pathlib import Path
-
-from asyncinotify import Inotify, Mask
+from typing import TYPE_CHECKING
 
 from amdcore.cell import wait_for_event
 
-_EVENTS = (
-    Mask.CREATE | Mask.DELETE | Mask.MOVE | Mask.CLOSE_WRITE | Mask.DELETE_SELF | Mask.MOVE_SELF
-)
+if TYPE_CHECKING:
+    from asyncinotify import Inotify
+
+# Importing asyncinotify runs ldconfig, which the plugin's first device list should not wait for.
+_OPEN_AFTER = 0.04
 
 
 class DirectoryWatch:
@@ -29,13 +30,11 @@ class DirectoryWatch:
         self._watching = False
 
     def __enter__(self) -> "DirectoryWatch":
-        with suppress(OSError):
-            self._inotify = Inotify(sync_timeout=0)
-            asyncio.get_running_loop().add_reader(self._inotify.fd, self._drain)
-        self._arm()
+        self._opening = asyncio.get_running_loop().call_later(_OPEN_AFTER, self._open)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._opening.cancel()
         if self._inotify:
             asyncio.get_running_loop().remove_reader(self._inotify.fd)
             self._inotify.close()
@@ -47,14 +46,30 @@ class DirectoryWatch:
             timeout = self._poll if timeout is None else min(timeout, self._poll)
         await wait_for_event(self.event, timeout)
 
-    def _arm(self) -> bool:
+    def _open(self) -> None:
+        from asyncinotify import Inotify
+
         with suppress(OSError):
-            if self._inotify:
-                self._inotify.add_watch(self._directory, _EVENTS)
+            self._inotify = Inotify(sync_timeout=0)
+            asyncio.get_running_loop().add_reader(self._inotify.fd, self._drain)
+        self._arm()
+        self.event.set()
+
+    def _arm(self) -> bool:
+        if self._inotify:
+            from asyncinotify import Mask
+
+            entries = Mask.CREATE | Mask.DELETE | Mask.MOVE | Mask.CLOSE_WRITE
+            with suppress(OSError):
+                self._inotify.add_watch(
+                    self._directory, entries | Mask.DELETE_SELF | Mask.MOVE_SELF
+                )
                 self._watching = True
         return self._watching
 
     def _drain(self) -> None:
+        from asyncinotify import Mask
+
         while self._inotify and (event := self._inotify.sync_get()):
             if event.mask & (Mask.IGNORED | Mask.DELETE_SELF | Mask.MOVE_SELF):
                 self._watching = False
