@@ -4,7 +4,10 @@ import asyncio
 import json
 import os
 import stat
+import subprocess
+import sys
 from contextlib import aclosing
+from pathlib import Path
 
 import pytest
 
@@ -113,6 +116,11 @@ def test_a_socket_is_private_and_a_predecessor_does_not_remove_it(root):
         return os.listdir(new.path.parent)
 
     assert run(scenario()) == []
+
+
+def test_calls_that_meet_a_stopping_server_do_not_eat_memory(tmp_path):
+    program = Path(__file__).with_name("dying_server.py")
+    assert subprocess.run([sys.executable, program], cwd=tmp_path, check=False).returncode == 0
 
 
 @pytest.mark.parametrize("used_up", [False, True])

@@ -11,7 +11,10 @@ import grpc
 
 _PATH_LIMIT = 107
 MESSAGE_LIMIT = 4 << 20
+# When a call meets a server that is stopping, grpcio can retry it in a loop that takes 200 MB/s.
+NO_RETRIES = ("grpc.enable_retries", 0)
 CHANNEL_OPTIONS = (
+    NO_RETRIES,
     # Otherwise grpcio sends the percent-encoded path, which some servers refuse.
     ("grpc.default_authority", "localhost"),
     # A shared subchannel would carry one channel's back-off over to the next.

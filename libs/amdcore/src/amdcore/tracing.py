@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
 
+from amdcore import sockets
 from amdcore.errors import BadInput
 
 _tracer: Any = None
@@ -43,6 +44,11 @@ def exporter_kind(signal: str, environ: Mapping[str, str]) -> str | None:
     return _PROTOCOLS[protocol]
 
 
+def otlp_options(kind: str) -> dict[str, Any]:
+    """For an OTLP exporter, which has retries of its own."""
+    return {"channel_options": (sockets.NO_RETRIES,)} if kind == "grpc" else {}
+
+
 def resource(service: str) -> Any:
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
@@ -63,7 +69,7 @@ def exporting(service: str, environ: Mapping[str, str]) -> Iterator[None]:
         exporter = ConsoleSpanExporter()
     else:
         module = import_module(f"opentelemetry.exporter.otlp.proto.{kind}.trace_exporter")
-        exporter = module.OTLPSpanExporter()
+        exporter = module.OTLPSpanExporter(**otlp_options(kind))
     provider = TracerProvider(resource=resource(service))
     provider.add_span_processor(BatchSpanProcessor(exporter))
     _tracer = provider.get_tracer("amdgpu-k8s")

@@ -28,7 +28,7 @@ async def push(kind: str, cache: Cache, environ: Mapping[str, str]) -> None:
         exporter = export.ConsoleMetricExporter()
     else:
         module = import_module(f"opentelemetry.exporter.otlp.proto.{kind}.metric_exporter")
-        exporter = module.OTLPMetricExporter()
+        exporter = module.OTLPMetricExporter(**tracing.otlp_options(kind))
     resource = tracing.resource("amdgpu-metricssvc")
 
     def send() -> bool:
