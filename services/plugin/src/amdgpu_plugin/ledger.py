@@ -25,7 +25,7 @@ from amdgpu_plugin.reconcile import covered, reconcile
 from amdgpu_plugin.settings import PluginSettings
 
 log = logs.get(__name__)
-_IDLE, _EAGER = 2.0, 0.2  # between questions to the kubelet
+_EMPTY, _IDLE, _EAGER = 6.0, 2.0, 0.2  # between questions to the kubelet
 _RESEND = 30.0
 
 
@@ -38,6 +38,7 @@ class Certainty:
 class Ledger:
     def __init__(self, host: Host, settings: PluginSettings, inventory: Cell[Inventory]) -> None:
         self._host, self._settings, self._inventory = host, settings, inventory
+        self.lister = records.Lister(host.path(settings.pod_resources_dir))
         self._wake = asyncio.Event()
         self._nudged: tuple[object, float] = (None, 0.0)
         stored = self._load()
@@ -83,14 +84,15 @@ class Ledger:
                     pass  # every Allocate that began before these holds has now ended
             _, complete = await self.refresh()
             self.certainty.set(Certainty(complete, hold_ids))
-            await wait_for_event(self._wake, _EAGER if hold_ids or self._pending else _IDLE)
+            pause = _IDLE if self.grants.value or not complete else _EMPTY  # no pod can end
+            await wait_for_event(self._wake, _EAGER if hold_ids or self._pending else pause)
 
     async def refresh(self) -> tuple[records.Listing | None, bool]:
         """Asks the kubelet. Returns its answer, and whether the grants are now complete."""
         async with self._refreshing:
             asked = time.monotonic()
             try:
-                listing = await records.list_pods(self._host.path(self._settings.pod_resources_dir))
+                listing = await self.lister.list_pods()
             except Failure as failure:
                 if self._inventory.value.gpus:
                     log.standing("list", f"cannot tell which pods hold GPUs: {failure}")

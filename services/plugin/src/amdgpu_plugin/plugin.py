@@ -33,6 +33,7 @@ class Plugin:
         cdi_dir = Path(settings.cdi_spec_dir or settings.cdi_dir)
         self._cdi = SpecFile(host, cdi_dir, settings.cdi or bool(settings.cdi_spec_dir))
         self.ledger = Ledger(host, settings, follower.inventory)
+        service.cleanup.push_async_callback(self.ledger.lister.close)
         self.inventory = follower.inventory  # with the excluded GPUs
         self.enforcer = Enforcer(host, settings, self.ledger, self.inventory)
         self.hami: Hami | None = None

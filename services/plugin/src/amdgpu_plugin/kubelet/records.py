@@ -6,6 +6,7 @@ checkpoint has those and the pods' UIDs, but goes on naming a pod after it has e
 
 import json
 from collections import defaultdict
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -42,20 +43,42 @@ class Listing:
     pods: frozenset[tuple[str, str]]  # with devices or without
 
 
-async def list_pods(directory: Path) -> Listing:
-    path = directory / "kubelet.sock"
-    if not path.exists():
-        raise Failure(
-            f"{path} does not exist; if the kubelet's root is moved, set --pod-resources-dir"
-        )
-    try:
-        async with sockets.connect(path) as channel:
-            stub = podresources_pb2_grpc.PodResourcesListerStub(channel)
-            answer = await stub.List(podresources_pb2.ListPodResourcesRequest(), timeout=_TIMEOUT)
-    except grpc.aio.AioRpcError as error:
-        raise Failure(f"the kubelet does not answer on {path}: {error.code().name}") from None
-    except OSError as error:
-        raise Failure(f"cannot reach {path}: {error.strerror}") from None
+class Lister:
+    """For one caller at a time. It keeps its connection, which costs more to make than a call."""
+
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / "kubelet.sock"
+        self._open = AsyncExitStack()
+        self._stub: podresources_pb2_grpc.PodResourcesListerAsyncStub | None = None
+        self._kubelet: object = None  # the identity of the socket that the stub is for
+
+    async def list_pods(self) -> Listing:
+        path = self._path
+        if (kubelet := sockets.identity(path)) is None:
+            await self.close()
+            raise Failure(
+                f"{path} does not exist; if the kubelet's root is moved, set --pod-resources-dir"
+            )
+        try:
+            if not self._stub or kubelet != self._kubelet:
+                await self.close()
+                channel = await self._open.enter_async_context(sockets.connect(path))
+                self._stub = podresources_pb2_grpc.PodResourcesListerStub(channel)
+                self._kubelet = kubelet
+            request = podresources_pb2.ListPodResourcesRequest()
+            return _listing(await self._stub.List(request, timeout=_TIMEOUT))
+        except grpc.aio.AioRpcError as error:
+            await self.close()  # or its back-off would outlast the cause
+            raise Failure(f"the kubelet does not answer on {path}: {error.code().name}") from None
+        except OSError as error:
+            raise Failure(f"cannot reach {path}: {error.strerror}") from None
+
+    async def close(self) -> None:
+        self._stub = None
+        await self._open.aclose()
+
+
+def _listing(answer: podresources_pb2.ListPodResourcesResponse) -> Listing:
     found = []
     for pod in answer.pod_resources:
         for container in pod.containers:
