@@ -137,5 +137,9 @@ def _loaded(gpus: int) -> tuple[float, float, float]:
 def run(peer: Path | None) -> list[Row]:
     ratios = (large / small for small, large in zip(_loaded(2), _loaded(20), strict=True))
     growth = "; ".join(f"{ratio:.1f}x" for ratio in ratios)
-    scaling = ("16 to 160 devices, pods and processes: start CPU; idle CPU; PSS", growth, "<= 10x")
-    return [*_at_rest(), *_many_calls(), scaling]
+    return [
+        *_at_rest(),
+        ("Idle with 64 pods and processes, no API server", f"{_loaded(8)[1]:.2f}%", ""),
+        *_many_calls(),
+        ("16 to 160 devices, pods and processes: start CPU; idle CPU; PSS", growth, "<= 10x"),
+    ]

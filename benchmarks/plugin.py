@@ -28,6 +28,10 @@ GPU = "amd.com/gpu"
 Wish = api.ContainerPreferredAllocationRequest
 # The peer has no --host-root, so both programs get the simulated node mounted over the real paths.
 _MOUNT = 'mount --bind "$0/sys" /sys && mount --bind "$0/var/lib" /var/lib && exec "$@"'
+_LIBRARIES = (
+    "import gc, os; gc.disable(); import asyncio, grpc, google.protobuf.descriptor_pool, "
+    "google.protobuf.json_format; os._exit(0)"
+)
 
 
 @contextmanager
@@ -150,10 +154,11 @@ def _leave_state(sim: Simulation) -> int:
 def _life(programs: list[Path | None]) -> list[Row]:
     starts: list[list[float]] = [[] for _ in programs]
     allocations: list[list[float]] = [[] for _ in programs]
-    empty, again, memory = [], [], [0.0] * len(programs)
+    floor, empty, again, memory = [], [], [], [0.0] * len(programs)
     with simulated(_source("mi300x-cpx", "mi300x-cpx")) as sim:
         fit = _leave_state(sim)
         for _ in range(31):
+            floor.append(timed(partial(subprocess.check_call, [sys.executable, "-c", _LIBRARIES])))
             for index, program in enumerate(programs):
                 with _running(sim, program, len(programs) > 1) as (took, pid, connection):
                     starts[index].append(took)
@@ -176,6 +181,8 @@ def _life(programs: list[Path | None]) -> list[Row]:
     rss = f"{memory[0]:.0f} MiB" + "".join(f" (peer {theirs:.0f} MiB)" for theirs in memory[1:])
     return [
         ("Start to first list, 63 devices, median", _versus(starts, median), "<= 1.25x the peer's"),
+        ("Of ours, Python and its libraries alone", ms(median(floor)), ""),
+        ("An empty call, p50", ms(median(empty)), ""),
         ("Allocate p50", _versus(allocations, median), "<= 2x the peer's"),
         (
             "Allocate p50 over an empty call",
@@ -187,7 +194,7 @@ def _life(programs: list[Path | None]) -> list[Row]:
             ms(max(again)),
             "<= 100 ms",
         ),
-        ("RSS, standalone", rss, "<= 50 MiB"),
+        ("RSS, standalone, worst", rss, "<= 50 MiB"),
     ]
 
 

@@ -35,8 +35,9 @@ class Advertiser:
         self.unfit: Cell[dict[str, str]] = Cell({})  # held and unhealthy GPUs
         self.informed = asyncio.Event()  # the first device list waits for this
         follower.inventory.on_change(self.restock)
-        for cell in (self.catalog, self.holds, self._verdicts.state, grants):
+        for cell in (self.catalog, self.holds, self._verdicts.state):
             cell.on_change(self._withdraw)
+        grants.on_change(self._grants_changed)
         self.restock()
 
     async def run(self) -> None:
@@ -58,6 +59,14 @@ class Advertiser:
             if warning not in self.catalog.value.warnings:
                 log.warning(warning)
         self.catalog.set(new)
+
+    def _grants_changed(self) -> None:
+        """Within every Allocate. Only a grant under ids of another scheme withdraws anything."""
+        foreign = withdrawal.foreign_shares(self.catalog.value, self._grants.value)
+        if foreign or any(
+            why.startswith(withdrawal.IN_USE) for why in self.withdrawn.value.values()
+        ):
+            self._withdraw()
 
     def _withdraw(self) -> None:
         old = self.withdrawn.value

@@ -11,6 +11,7 @@ from amdgpu_plugin.catalog import Catalog
 from amdgpu_plugin.grants import Grant, Place, Share
 
 Withdrawn = dict[tuple[str, str], str]  # the reason, by (resource, id)
+IN_USE = "in use"
 
 
 def unfit(
@@ -28,7 +29,7 @@ def unfit(
 
 
 def withdrawn(catalog: Catalog, by_gpu: Mapping[str, str], grants: Sequence[Grant]) -> Withdrawn:
-    taken = _foreign_shares(catalog, grants)
+    taken = foreign_shares(catalog, grants)
     found: Withdrawn = {}
     if not by_gpu and not taken:
         return found
@@ -48,11 +49,11 @@ def withdrawn(catalog: Catalog, by_gpu: Mapping[str, str], grants: Sequence[Gran
             if offer.gpu.bdf in by_gpu:
                 found[resource, id] = by_gpu[offer.gpu.bdf]
             elif user:
-                found[resource, id] = f"in use: {user.holder} holds it as {user.resource}"
+                found[resource, id] = f"{IN_USE}: {user.holder} holds it as {user.resource}"
     return found
 
 
-def _foreign_shares(
+def foreign_shares(
     catalog: Catalog, grants: Iterable[Grant]
 ) -> dict[Place, list[tuple[Share, Grant]]]:
     """Shares held under ids that are no longer offered; the kubelet keeps the rest apart itself."""
