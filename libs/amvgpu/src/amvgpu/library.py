@@ -1,6 +1,5 @@
 """Finds the library that the package's build compiled, or says why there is none."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +17,8 @@ class Library:
 
 
 def find_library(directory: Path = Path(__file__).parent) -> Library:
+    import hashlib  # it loads OpenSSL's digests, which a node without slices can do without
+
     path = directory / "libamvgpu.so"
     try:
         digest = hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,6 +1,6 @@
 """Puts the plugin's parts together, and opens an endpoint for each resource as it appears."""
 
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,15 +11,15 @@ from amdcore.kube_node import KubeNode
 from amdcore.service import Service
 from amdgpu_plugin import catalog
 from amdgpu_plugin.advertiser import Advertiser
-from amdgpu_plugin.allocator import Allocator
 from amdgpu_plugin.cdi import SpecFile
-from amdgpu_plugin.enforcement.enforcer import Enforcer
 from amdgpu_plugin.kubelet.endpoint import Endpoint
 from amdgpu_plugin.kubelet.servicer import Servicer
 from amdgpu_plugin.ledger import Ledger
 from amdgpu_plugin.settings import PluginSettings
 
 if TYPE_CHECKING:
+    from amdgpu_plugin.allocator import Allocator
+    from amdgpu_plugin.enforcement.enforcer import Enforcer
     from amdgpu_plugin.hami.mode import Hami
 
 _NOTHING_TO_SERVE = ("no-gpu", "other-driver")
@@ -35,7 +35,6 @@ class Plugin:
         self.ledger = Ledger(host, settings, follower.inventory)
         service.cleanup.push_async_callback(self.ledger.lister.close)
         self.inventory = follower.inventory  # with the excluded GPUs
-        self.enforcer = Enforcer(host, settings, self.ledger, self.inventory)
         self.hami: Hami | None = None
         if settings.hami and node:
             from amdgpu_plugin.hami import mode
@@ -45,14 +44,6 @@ class Plugin:
         self.advertiser = Advertiser(host, build, follower, self.ledger.grants)
         if (first := self.advertiser.catalog.value).refusals and not first.resources:
             raise BadInput(first.refusals[0])
-        parts = (settings, self.advertiser, self.ledger, self._cdi, self.enforcer.files)
-        self.allocator: Allocator
-        if self.hami:
-            from amdgpu_plugin.hami.allocator import HamiAllocator
-
-            self.allocator = HamiAllocator(*parts, self.hami.registrar)
-        else:
-            self.allocator = Allocator(*parts)
         # An endpoint stays when its resource retires: only an empty list takes capacity to 0.
         self.endpoints: dict[str, Endpoint] = {}
         self.deliveries = Cell(0)  # moves whenever what a kubelet has been sent does
@@ -60,6 +51,25 @@ class Plugin:
         self._offer()
         service.spawn(follower.run())
         service.spawn(self.advertiser.run())
+
+    # These two are made on first use, so that the first device list does not wait for imports.
+    @cached_property
+    def enforcer(self) -> "Enforcer":
+        from amdgpu_plugin.enforcement.enforcer import Enforcer
+
+        return Enforcer(self._service.host, self._service.settings, self.ledger, self.inventory)
+
+    @cached_property
+    def allocator(self) -> "Allocator":
+        from amdgpu_plugin.allocator import Allocator
+
+        settings = self._service.settings
+        parts = (settings, self.advertiser, self.ledger, self._cdi, self.enforcer.files)
+        if self.hami:
+            from amdgpu_plugin.hami.allocator import HamiAllocator
+
+            return HamiAllocator(*parts, self.hami.registrar)
+        return Allocator(*parts)
 
     def keep_books(self) -> None:
         self._service.spawn(self.ledger.run(self.advertiser.holds))
@@ -76,7 +86,9 @@ class Plugin:
             limited = catalog.pooled or any(offer.share.vram_limit_bytes for offer in offers)
             renamed = any(rule.resource == name for rule in service.settings.rules)
             prepare = self.enforcer.prepare if limited or renamed or name in sliced else None
-            servicer = Servicer(name, self.advertiser, self.allocator, self.ledger.resend, prepare)
+            servicer = Servicer(
+                name, self.advertiser, lambda: self.allocator, self.ledger.resend, prepare
+            )
             endpoint = Endpoint(service.host.path(service.settings.device_plugin_dir), servicer)
             self.endpoints[name] = endpoint
             servicer.sent.on_change(self._delivered)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from amdcore.cell import changes
 from amdcore.proto import grants_pb2, grants_pb2_grpc
 from amdgpu_plugin import grants
+from amdgpu_plugin.allocator import Allocator
 from amdgpu_plugin.plugin import Plugin
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def state(plugin: Plugin) -> grants_pb2.WatchGrantsResponse:
     )
 
 
-def metrics(plugin: Plugin) -> Iterator["Metric"]:
+def metrics(plugin: Plugin, allocator: Allocator) -> Iterator["Metric"]:
     from prometheus_client.core import CounterMetricFamily as Total
     from prometheus_client.core import GaugeMetricFamily as Gauge
 
@@ -85,7 +86,7 @@ def metrics(plugin: Plugin) -> Iterator["Metric"]:
         listening.add_metric([name], int(endpoint.servicer.streams.value > 0))
         registrations.add_metric([name], endpoint.registrations)
         for result in ("granted", "refused"):
-            allocations.add_metric([name, result], plugin.allocator.outcomes[name, result])
+            allocations.add_metric([name, result], allocator.outcomes[name, result])
     found = plugin.advertiser.catalog.value.inventory.problems
     for code, count in Counter(problem.code for problem in found).items():
         problems.add_metric([code], count)

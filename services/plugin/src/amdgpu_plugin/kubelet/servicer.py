@@ -1,7 +1,7 @@
 """The DevicePlugin service of one resource: translation to and from the kubelet's messages."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
@@ -10,9 +10,11 @@ from amdcore.cell import Cell, changes
 from amdcore.errors import Failure
 from amdcore.proto import deviceplugin_pb2 as api
 from amdcore.proto import deviceplugin_pb2_grpc
-from amdgpu_plugin.access import Access
 from amdgpu_plugin.advertiser import Advertiser
-from amdgpu_plugin.allocator import Allocator, Refusal
+
+if TYPE_CHECKING:
+    from amdgpu_plugin.access import Access
+    from amdgpu_plugin.allocator import Allocator
 
 log = logs.get(__name__)
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -24,7 +26,7 @@ class Servicer(deviceplugin_pb2_grpc.DevicePluginServicer):
         self,
         resource: str,
         advertiser: Advertiser,
-        allocator: Allocator,
+        allocator: Callable[[], "Allocator"],
         resend: Cell[int],
         prepare: Callable[[str, Sequence[str]], Awaitable[None]] | None,
     ) -> None:
@@ -82,7 +84,7 @@ class Servicer(deviceplugin_pb2_grpc.DevicePluginServicer):
                 "GetPreferredAllocation", resource=self.resource, size=wish.allocation_size
             ):
                 try:
-                    ids = self._allocator.prefer(
+                    ids = self._allocator().prefer(
                         self.resource, available, required, wish.allocation_size
                     )
                 except Exception:
@@ -100,8 +102,8 @@ class Servicer(deviceplugin_pb2_grpc.DevicePluginServicer):
             with tracing.span(
                 "Allocate", resource=self.resource, devices=sum(map(len, containers))
             ):
-                granted = await self._allocator.allocate(self.resource, containers)
-        except Refusal as refusal:
+                granted = await self._allocator().allocate(self.resource, containers)
+        except Failure as refusal:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(refusal))
         return api.AllocateResponse(container_responses=map(_response, granted))
 
@@ -123,7 +125,7 @@ def _device(id: str, healthy: bool, numa_node: int | None) -> api.Device:
     return api.Device(ID=id, health="Healthy" if healthy else "Unhealthy", topology=topology)
 
 
-def _response(access: Access) -> api.ContainerAllocateResponse:
+def _response(access: "Access") -> api.ContainerAllocateResponse:
     return api.ContainerAllocateResponse(
         devices=[
             api.DeviceSpec(container_path=p, host_path=p, permissions="rw")
