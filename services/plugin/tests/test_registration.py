@@ -48,6 +48,28 @@ def test_it_registers_again_after_every_kind_of_loss(make_node, kubelet, start):
     assert plugin.process.poll() is None
 
 
+def test_it_does_not_wait_for_a_kubelet_that_dials_a_removed_socket(make_node, start, root):
+    class ClearsLate(Kubelet):
+        def Register(self, request, context):
+            if not self.registrations:
+                (self.plugin_dir / request.endpoint).unlink()
+            return super().Register(request, context)
+
+    make_node("mi300x-pair")
+    with ClearsLate(root) as kubelet:
+        start("plugin")
+        registered_anew(kubelet, None)
+        assert (len(kubelet.registrations), kubelet.failed_dials) == (2, 0)
+
+
+def test_a_dead_kubelet_is_told_from_a_missing_one(make_node, kubelet, start):
+    make_node("mi300x-pair")
+    kubelet.stop()
+    start("plugin").logged("no kubelet answers at .*kubelet.sock")
+    kubelet.start()
+    registered_anew(kubelet, None)
+
+
 def test_it_waits_for_a_kubelet_and_names_the_setting(make_node, start, root):
     make_node("mi300x-pair")
     plugin = start("plugin", "--listen=127.0.0.1:0")

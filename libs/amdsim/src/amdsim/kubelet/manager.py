@@ -2,10 +2,11 @@
 
 import random
 import re
+import socket
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import grpc
@@ -19,6 +20,12 @@ from amdsim.kubelet.connection import Connection
 from amdsim.kubelet.pods import Admission, Container, Pod, Rejected
 
 _RESOURCE = re.compile(r"[a-z0-9.-]+/[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?")
+_DIALS = 10  # a second apart
+
+
+def _leave_dead_socket(name: str) -> None:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as dead:
+        dead.bind(name)
 
 
 class Kubelet(deviceplugin_pb2_grpc.RegistrationServicer):
@@ -32,6 +39,7 @@ class Kubelet(deviceplugin_pb2_grpc.RegistrationServicer):
         self.pods: dict[str, Pod] = {}  # by namespace/name
         self.registrations: list[api.RegisterRequest] = []  # refused ones too
         self.refusals = 0  # how many more registrations to refuse
+        self.failed_dials = 0  # registrations that waited in vain for their socket
         self._ended: list[Pod] = []
         self._servers = ExitStack()
         self._admitting, self._writing = threading.Lock(), threading.Lock()
@@ -56,7 +64,7 @@ class Kubelet(deviceplugin_pb2_grpc.RegistrationServicer):
         self._serve(self.plugin_dir, lambda server: add_registration(self, server))
 
     def stop(self) -> None:
-        """Pods keep running."""
+        """Pods keep running, and the socket files stay."""
         self._servers.close()
         plugins, self.plugins = self.plugins, {}
         for plugin in plugins.values():
@@ -72,6 +80,7 @@ class Kubelet(deviceplugin_pb2_grpc.RegistrationServicer):
         name = self._servers.enter_context(sockets.reachable(directory / "kubelet.sock"))
         server.add_insecure_port(f"unix:{name}")
         server.start()
+        self._servers.callback(_leave_dead_socket, name)
         self._servers.callback(lambda: server.stop(None).wait())
 
     def Register(self, request: api.RegisterRequest, context: grpc.ServicerContext) -> api.Empty:
@@ -84,6 +93,7 @@ class Kubelet(deviceplugin_pb2_grpc.RegistrationServicer):
             context.abort(grpc.StatusCode.UNKNOWN, "unsupported version or invalid resource name")
         if old and old.live and old.path == path:
             context.abort(grpc.StatusCode.UNKNOWN, f"device plugin already connected: {path}")
+        self._dial(path, context)
         try:
             plugin = self.plugins[request.resource_name] = Connection(path)
         except grpc.RpcError as error:
@@ -94,6 +104,19 @@ class Kubelet(deviceplugin_pb2_grpc.RegistrationServicer):
         if old:
             old.close()
         return api.Empty()
+
+    def _dial(self, path: Path, context: grpc.ServicerContext) -> None:
+        """Like the kubelet, it holds the answer back while nothing serves the path."""
+        ended = threading.Event()
+        context.add_callback(ended.set)
+        for _ in range(_DIALS):
+            if sockets.is_served(path):
+                return
+            if not context.is_active() or ended.wait(1):
+                break
+        else:
+            self.failed_dials += 1
+        context.abort(grpc.StatusCode.UNKNOWN, "failed to dial device plugin")
 
     def capacity(self) -> dict[str, int]:
         """Resources that stand at 0 are left out, here and in `allocatable`."""

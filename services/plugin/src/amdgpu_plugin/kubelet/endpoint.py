@@ -71,8 +71,12 @@ class Endpoint:
         self._stream_due = False
         wake.set()
 
+    @property
+    def _is_serving(self) -> bool:
+        return self._listener is not None and self._listener.owns_path
+
     async def _serve(self) -> None:
-        if self._listener and self._listener.owns_path:
+        if self._is_serving:
             return
         if sockets.is_served(self._path):
             raise Failure(
@@ -98,13 +102,31 @@ class Endpoint:
             if self.servicer.streams.value or (self._stream_due and age < _STREAM_PATIENCE):
                 return
             await asyncio.sleep(max(0.05 - age, 0))  # against a kubelet that drops every stream
+        self._registered_with, self._stream_due = None, True
+        # A kubelet clears the directory before it listens, so only then is our socket safe.
+        if not sockets.is_served(self._kubelet):
+            raise Failure(f"no kubelet answers at {self._kubelet}")
+        call = asyncio.create_task(self._call())
+        try:
+            while not call.done():
+                # The kubelet would dial a removed socket for 10 s, and reject pods meanwhile.
+                if not self._is_serving or sockets.identity(self._kubelet) != kubelet:
+                    raise Failure("a socket was replaced during the registration")
+                await asyncio.wait([call], timeout=_FIRST_RETRY)
+            call.result()
+        finally:
+            call.cancel()
+        self._registered_with, self._registered_at = kubelet, time.monotonic()
+        self.registrations += 1
+        log.info("registered with the kubelet", resource=self.servicer.resource)
+
+    async def _call(self) -> None:
         request = api.RegisterRequest(
             version="v1beta1",
             endpoint=self._path.name,
             resource_name=self.servicer.resource,
             options=self.servicer.options,
         )
-        self._registered_with, self._stream_due = None, True
         try:
             async with sockets.connect(self._kubelet) as channel:
                 await deviceplugin_pb2_grpc.RegistrationStub(channel).Register(request, timeout=15)
@@ -114,9 +136,6 @@ class Endpoint:
             raise Failure(f"cannot register with the kubelet: {details}{hint}") from None
         except OSError as error:
             raise Failure(f"cannot register with the kubelet: {error}") from None
-        self._registered_with, self._registered_at = kubelet, time.monotonic()
-        self.registrations += 1
-        log.info("registered with the kubelet", resource=self.servicer.resource)
 
     def _no_kubelet(self) -> Failure:
         return Failure(
