@@ -62,10 +62,8 @@ class Advertiser:
 
     def _grants_changed(self) -> None:
         """Within every Allocate. Only a grant under ids of another scheme withdraws anything."""
-        foreign = withdrawal.foreign_shares(self.catalog.value, self._grants.value)
-        if foreign or any(
-            why.startswith(withdrawal.IN_USE) for why in self.withdrawn.value.values()
-        ):
+        for_grants = set(self.withdrawn.value.values()).difference(self.unfit.value.values())
+        if for_grants or withdrawal.foreign_shares(self.catalog.value, self._grants.value):
             self._withdraw()
 
     def _withdraw(self) -> None:

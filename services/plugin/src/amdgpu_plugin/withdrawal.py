@@ -11,7 +11,6 @@ from amdgpu_plugin.catalog import Catalog
 from amdgpu_plugin.grants import Grant, Place, Share
 
 Withdrawn = dict[tuple[str, str], str]  # the reason, by (resource, id)
-IN_USE = "in use"
 
 
 def unfit(
@@ -49,7 +48,7 @@ def withdrawn(catalog: Catalog, by_gpu: Mapping[str, str], grants: Sequence[Gran
             if offer.gpu.bdf in by_gpu:
                 found[resource, id] = by_gpu[offer.gpu.bdf]
             elif user:
-                found[resource, id] = f"{IN_USE}: {user.holder} holds it as {user.resource}"
+                found[resource, id] = f"in use: {user.holder} holds it as {user.resource}"
     return found
 
 
