@@ -17,6 +17,7 @@ async def start(
     running: service.Service[PluginSettings], plugin: Plugin, node: KubeNode | None
 ) -> None:
     plugin.keep_books()
+    # The allocator is made here, on the loop, or a scrape's thread could make a second one.
     running.collectors.append(partial(report.metrics, plugin, plugin.allocator))
     add = partial(
         grants_pb2_grpc.add_PluginServiceServicer_to_server, report.GrantsServicer(plugin)
