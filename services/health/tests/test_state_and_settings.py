@@ -1,6 +1,8 @@
 """The stored verdicts, the settings, and what is made of processes and the exporter's answers."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -38,24 +40,26 @@ def test_a_damaged_file_is_set_aside_and_no_latch_is_lost(bench, name, content):
     assert "ecc" in (b.host.state_dir / name).read_text()
 
 
-def test_a_full_state_directory_is_reported_and_loses_nothing_over_a_restart(bench):
+def test_a_full_state_directory_is_reported_and_loses_nothing_over_a_restart(bench, monkeypatch):
     b = bench()
     b.restart()
+    fsync = os.fsync
 
-    def fill():
-        for name in ("verdicts.json", "health.json"):
-            (b.host.state_dir / f".{name}.tmp").symlink_to("/dev/full")
+    def full(descriptor):
+        if b.host.state_dir.samefile(Path(f"/proc/self/fd/{descriptor}").readlink().parent):
+            raise OSError(28, "No space left on device")
+        fsync(descriptor)
 
     b.do("ecc 0")
     b.look()
     b.node.unload_driver()
     b.node.load_driver()
-    fill()
-    b.restart()
-    assert b.codes() == ["ecc"]
-    assert "ecc" not in (b.host.state_dir / "verdicts.json").read_text()
-    fill()
-    assert "No space left on device" in b.ack("1").not_saved
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        b.restart()
+        assert b.codes() == ["ecc"]
+        assert "ecc" not in (b.host.state_dir / "verdicts.json").read_text()
+        assert "No space left on device" in b.ack("1").not_saved
     assert b.ack("1").not_saved == ""
     assert "ecc" in (b.host.state_dir / "verdicts.json").read_text()
 
