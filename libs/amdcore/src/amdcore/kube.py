@@ -82,10 +82,10 @@ class Api:
 
     def events(self, path: str, query: Mapping[str, str]) -> Iterator[Json]:
         """One watch, until the server ends it. Raises ApiError."""
-        from urllib3.exceptions import HTTPError
-
         query = {**query, "watch": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
         response = self._send("watch", path, query, None, "application/json", _WATCH_SECONDS + 30)
+        from urllib3.exceptions import HTTPError
+
         try:
             for line in response:
                 yield json.loads(line)
@@ -127,10 +127,11 @@ class Api:
         content_type: str,
         timeout: float,
     ) -> Any:
+        # First, since it loads urllib3 under a lock: two threads that import it at once can fail.
+        client = self.client()
         from urllib3 import Timeout
         from urllib3.exceptions import HTTPError
 
-        client = self.client()
         headers = {
             "Accept": "application/json",
             "Content-Type": content_type,

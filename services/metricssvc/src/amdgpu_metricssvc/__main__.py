@@ -24,13 +24,15 @@ async def start(running: Running) -> None:
     hostname = settings.node_name or socket.gethostname()
     cache = Cache(hostname, sources, Sampler(running.host), collectors, settings.metrics_max_age)
     running.rendered_metrics.append(cache.text)
-    if api := kube.for_service(settings):
-        running.spawn(pod_labels.follow(api, sources))
+    api = kube.for_service(settings)
     await _serve(running, sources)
     if kind := tracing.exporter_kind("METRICS", os.environ):
         from amdgpu_metricssvc import otlp
 
         running.spawn(otlp.push(kind, cache, os.environ))
+    if api:
+        # After the exporter's task, or its thread would import urllib3 while that task does.
+        running.spawn(pod_labels.follow(api, sources))
     if settings.listen is None:
         port = sources.config.value.port if settings.metrics_port is None else settings.metrics_port
         running.listen(settings.metrics_bind_address or (settings.metrics_bind, port))
